@@ -9,9 +9,9 @@ import cyclopts
 import pandas as pd
 from measuring import markdown
 
+from sweep.common.errors import InputError
 from sweep.data.builtin import BUILT_IN
 from sweep.data.slices import bins
-from sweep.errors import InputError
 from sweep.results.ledger import Ledger
 from sweep.results.row_scores import is_scored, metrics_of, read_row_scores
 

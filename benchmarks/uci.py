@@ -17,7 +17,9 @@ RECIPE = {"time_budget": "15s", "stack": True, "refit": True}
 
 def measure(folder: Path, name: str, split: int, out: Path) -> dict[str, Any]:
     table = split_table(folder, name, split)
-    gp_fits = GpConfig().obstacle(Shape((table["split"] == "train").sum(), table.shape[1] - 2)) is None
+    gp_fits = (
+        GpConfig().constraint_violation(Shape((table["split"] == "train").sum(), table.shape[1] - 2)) is None
+    )
     started = time.perf_counter()
     methods = ["deep_ensemble_gmm", "boosting", *(["gp"] if gp_fits else [])]
     summary = run_split(table, out / f"{name}-{split}", method=methods, **RECIPE)

@@ -6,7 +6,6 @@ import types
 from collections.abc import Callable
 from typing import TypeVar
 
-from methods import FAMILIES
 from methods.core.backbones import Network, register_backbone
 from methods.core.method import Method
 from methods.core.noise import Noise
@@ -16,8 +15,8 @@ from methods.core.predictive.normal import Normal
 from methods.core.predictive.samples import Samples
 from methods.core.rows import TrialData
 from methods.core.stage import Stage
-from methods.core.trainable import make_trainable
 from methods.core.training import Trainer
+from methods.running.trainable import make_trainable
 from search_spaces.catalog import Spread, all_methods, register
 from search_spaces.shared import NetworkConfig
 from search_spaces.space import Choices, Config, Range, Shape, tunable
@@ -46,7 +45,7 @@ __all__ = [
 
 MethodClass = TypeVar("MethodClass", bound=type[Method])
 # Words that --method, a sweep's folder or this package already use.
-_RESERVED = ("all", "core", "propagation", "refit", "stack", "toolkit", *FAMILIES)
+_RESERVED = ("all", "core", "parts", "propagation", "refit", "running", "stack", "toolkit")
 
 
 def register_method(

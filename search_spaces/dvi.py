@@ -47,7 +47,7 @@ class DviConfig(BurnInConfig):
         _PAPER,
     )
 
-    def backbone_obstacle(self, shape: Shape) -> str | None:
+    def backbone_violation(self, shape: Shape) -> str | None:
         if self.backbone != "mlp":
             return f"dvi cannot carry moments through the backbone {self.backbone!r}; use mlp, or use bnn_vi"
-        return super().backbone_obstacle(shape)
+        return super().backbone_violation(shape)

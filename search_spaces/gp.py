@@ -21,7 +21,7 @@ class GpConfig(KernelConfig):
         1000, None, "Most rows that fit the kernel and the noise. Predictions use every row.", ge=2, le=2500
     )
 
-    def obstacle(self, shape: Shape) -> str | None:
+    def constraint_violation(self, shape: Shape) -> str | None:
         if shape.rows > MOST_ROWS:
             return f"an exact GP takes at most {MOST_ROWS:,} training rows, not {shape.rows:,}; use svgp"
-        return super().obstacle(shape)
+        return super().constraint_violation(shape)

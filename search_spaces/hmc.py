@@ -48,17 +48,17 @@ class HmcConfig(BurnInConfig):
     )
     noise_std: float | None = tunable(None, None, "Fixes the output noise, in the target's units.", gt=0)
 
-    def backbone_obstacle(self, shape: Shape) -> str | None:
+    def backbone_violation(self, shape: Shape) -> str | None:
         if self.backbone not in PERCEPTRONS:
             return (
                 f"hmc cannot sample the backbone {self.backbone!r}; use mlp or residual_mlp, or use subspace"
             )
-        return super().backbone_obstacle(shape)
+        return super().backbone_violation(shape)
 
-    def obstacle(self, shape: Shape) -> str | None:
+    def constraint_violation(self, shape: Shape) -> str | None:
         if shape.rows > MOST_ROWS:
             return (
                 f"full-batch HMC takes at most {MOST_ROWS:,} training rows, not {shape.rows:,}; "
                 "use subspace or deep_ensemble_gmm"
             )
-        return super().obstacle(shape)
+        return super().constraint_violation(shape)

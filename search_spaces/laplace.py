@@ -43,9 +43,9 @@ class LaplaceConfig(PartlyStochasticConfig):
             if name in self.stochastic_names
         )
 
-    def obstacle(self, shape: Shape) -> str | None:
-        if obstacle := super().obstacle(shape):
-            return obstacle
+    def constraint_violation(self, shape: Shape) -> str | None:
+        if violation := super().constraint_violation(shape):
+            return violation
         if self.subnetwork != "none":
             if self.hessian == "kron":
                 return "a subnetwork has no Kronecker factors; use hessian full or diag, or subnetwork none"

@@ -15,7 +15,7 @@ class LinearConfig(Config):
         gt=0,
     )
 
-    def obstacle(self, shape: Shape) -> str | None:
+    def constraint_violation(self, shape: Shape) -> str | None:
         if shape.features > _MOST_FEATURES:
             return f"its covariance is too large above {_MOST_FEATURES:,} features; use boosting"
-        return super().obstacle(shape)
+        return super().constraint_violation(shape)

@@ -40,7 +40,7 @@ class NetworkConfig(GradientConfig):
         """Whether another network stands between the rows and the first hidden layer."""
         return bool(shape.image) or self.backbone not in PERCEPTRONS
 
-    def backbone_obstacle(self, shape: Shape) -> str | None:
+    def backbone_violation(self, shape: Shape) -> str | None:
         name = self.backbone
         if not shape.image and name not in (*PERCEPTRONS, *plug_in_names):
             names = ", ".join([*PERCEPTRONS, *sorted(plug_in_names)])
@@ -52,8 +52,8 @@ class NetworkConfig(GradientConfig):
             return f"backbone {name} has no pretrained weights; on images, use a timm model such as resnet18"
         return unknown_trunk(name)
 
-    def obstacle(self, shape: Shape) -> str | None:
-        return super().obstacle(shape) or self.backbone_obstacle(shape)
+    def constraint_violation(self, shape: Shape) -> str | None:
+        return super().constraint_violation(shape) or self.backbone_violation(shape)
 
 
 class BurnInConfig(NetworkConfig):
@@ -92,14 +92,14 @@ class PartlyStochasticConfig(NetworkConfig):
         by_number = {str(number): [names[number]] for number in range(-len(names), len(names))}
         return {"all": names, "last": names[-1:]} | {name: [name] for name in names} | by_number
 
-    def obstacle(self, shape: Shape) -> str | None:
+    def constraint_violation(self, shape: Shape) -> str | None:
         for part in self.stochastic_layers.split(","):
             if part not in self._spellings():
                 return (
                     f"stochastic_layers names {part!r}, but at depth {self.depth} the layers are "
                     f"{', '.join(self.layer_names)}, numbered from 0"
                 )
-        return super().obstacle(shape)
+        return super().constraint_violation(shape)
 
 
 class EnsembleConfig(NetworkConfig):

@@ -14,9 +14,9 @@ class NoisyGpConfig(Config):
         1000, None, "Most rows in a gradient step. Predictions use every row.", ge=2, le=2500
     )
 
-    def obstacle(self, shape: Shape) -> str | None:
-        if obstacle := super().obstacle(shape):
-            return obstacle
+    def constraint_violation(self, shape: Shape) -> str | None:
+        if violation := super().constraint_violation(shape):
+            return violation
         if shape.rows > MOST_ROWS:
             return f"an exact GP takes at most {MOST_ROWS:,} training rows, not {shape.rows:,}; use svgp"
         return None

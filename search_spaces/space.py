@@ -129,7 +129,7 @@ class Config(BaseModel):
         new.metadata += [*limits, Hyperparameter(default, search or old.search, old.meaning, old.source)]
         return new
 
-    def obstacle(self, shape: Shape) -> str | None:
+    def constraint_violation(self, shape: Shape) -> str | None:
         """Why this point cannot run on data of this shape, with the alternative. The search avoids it."""
         if self.input_std == "required" and not shape.noisy:
             return "it needs the features' noise; give --input-std"

@@ -36,7 +36,7 @@ class SwagConfig(PartlyStochasticConfig, BurnInConfig):
     def _spellings(self) -> dict[str, list[str]]:
         return super()._spellings() | {"trunk": []}
 
-    def obstacle(self, shape: Shape) -> str | None:
+    def constraint_violation(self, shape: Shape) -> str | None:
         if self.samples_trunk and not self.has_trunk(shape):
             return "stochastic_layers names 'trunk', which only images and a plug-in's backbone have; use all"
-        return super().obstacle(shape)
+        return super().constraint_violation(shape)

@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sweep.api import Result, run
+    from sweep.api.estimator import UQRegressor
+    from sweep.api.fitting import fit
+    from sweep.api.running import Result, run
+    from sweep.common.errors import InputError, SweepError
+    from sweep.common.plugins import register_data
     from sweep.data.build import load_data
-    from sweep.errors import InputError, SweepError
-    from sweep.estimator import UQRegressor
-    from sweep.fitting import fit
-    from sweep.model import Model, load_model
-    from sweep.plugins import register_data
+    from sweep.models.model import Model, load_model
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,16 +27,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "InputError": "errors",
-    "Model": "model",
-    "Result": "api",
-    "SweepError": "errors",
-    "UQRegressor": "estimator",
-    "fit": "fitting",
+    "InputError": "common.errors",
+    "Model": "models.model",
+    "Result": "api.running",
+    "SweepError": "common.errors",
+    "UQRegressor": "api.estimator",
+    "fit": "api.fitting",
     "load_data": "data.build",
-    "load_model": "model",
-    "register_data": "plugins",
-    "run": "api",
+    "load_model": "models.model",
+    "register_data": "common.plugins",
+    "run": "api.running",
 }
 
 

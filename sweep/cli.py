@@ -34,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(0)
     else:
         from sweep.commands.running import fail, run_command
-        from sweep.errors import suggest
+        from sweep.common.errors import suggest
 
         if name not in COMMANDS:
             fail(f"There is no command {name!r}. {suggest(name, COMMANDS)}", 2)

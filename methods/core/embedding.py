@@ -37,8 +37,8 @@ def _new_trunk(config: NetworkConfig, shape: Shape) -> tuple[nn.Module, int]:
     name = SMALL_CNN if config.backbone in PERCEPTRONS else config.backbone
     if name in plug_ins:
         return plug_ins[name](shape)
-    if obstacle := config.backbone_obstacle(shape):
-        raise ValueError(obstacle)
+    if violation := config.backbone_violation(shape):
+        raise ValueError(violation)
     assert shape.image
     trunk, size = build_trunk(name, shape.image.channels, config.pretrained, shape.image.size)
     if is_timm(name):

@@ -89,7 +89,9 @@ class Monitor:
             key = f"{self._stage.name}@{label}"
             if epoch >= share * self._stage.epochs and key not in self._history.checkpoints:
                 self._history.checkpoints[key] = self._best_score
-                if self._plan.early_stopping and self._best_score > self._plan.bars.get(key, math.inf):
+                if self._plan.early_stopping and self._best_score > self._plan.pruning_thresholds.get(
+                    key, math.inf
+                ):
                     raise Pruned(key)
 
     def restore_best(self) -> None:

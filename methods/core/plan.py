@@ -29,8 +29,8 @@ class TrialPlan:
     epochs: int | None = None
     metric: str = "crps"
     early_stopping: bool = True
-    # A trial whose best score at a checkpoint is above that checkpoint's bar is pruned.
-    bars: dict[str, float] = field(default_factory=dict)
+    # A trial whose best score at a checkpoint is above that checkpoint's threshold is pruned.
+    pruning_thresholds: dict[str, float] = field(default_factory=dict)
     # A trial that cannot win sends no model back.
     score_to_beat: float | None = None
     threads: int | None = None

@@ -96,7 +96,7 @@ class TrialData:
         rows, columns = self.train.x.shape
         return Shape(rows, columns // 2 if self.noisy else columns - bool(self.image), self.noisy, self.image)
 
-    def rounds(self) -> Iterator["TrialData"]:
+    def cv_splits(self) -> Iterator["TrialData"]:
         """What each of a trial's models sees: this split, or each fold in turn as the validation rows."""
         if self.folds is None:
             yield self

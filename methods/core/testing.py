@@ -19,9 +19,9 @@ from methods.core.method import Method, State
 from methods.core.metrics import Column, summarise
 from methods.core.plan import Outcome, TrialPlan
 from methods.core.rows import Rows, TargetScale, TrialData
-from methods.core.trainable import method_class
 from methods.core.training import Trainer
-from methods.core.trial import fit, run_trial
+from methods.running.trainable import method_class
+from methods.running.trial import fit, run_trial
 from search_spaces.catalog import all_methods
 from search_spaces.space import Choices, Config, Search, Shape
 
@@ -136,7 +136,7 @@ def sample_configs(name: str, shape: Shape, count: int, corners: bool = False) -
         )
         for row in positions
     )
-    feasible = (config for config in configs if config.obstacle(shape) is None)
+    feasible = (config for config in configs if config.constraint_violation(shape) is None)
     return [next(feasible) for _ in range(count)]
 
 
@@ -147,8 +147,14 @@ def _best_of_three(name: str, epochs: int, curvature: float) -> tuple[Fitted, St
     shape = data.shape
     finished: list[tuple[float, Config, Outcome]] = []
     for config in [all_methods()[name].config(), *sample_configs(name, shape, 2)]:
-        bars = finished[0][2].history.checkpoints if finished else {}
-        outcome = run_trial(method_class(name), config, data, TrialPlan(epochs=epochs, bars=bars), CPU)
+        pruning_thresholds = finished[0][2].history.checkpoints if finished else {}
+        outcome = run_trial(
+            method_class(name),
+            config,
+            data,
+            TrialPlan(epochs=epochs, pruning_thresholds=pruning_thresholds),
+            CPU,
+        )
         assert outcome.state != "failed", outcome.error
         if (score := outcome.val.get("crps")) is not None:
             finished.append((score, config, outcome))

@@ -41,7 +41,7 @@ class Trainer:
         if fold == 0:
             return self
         plan = dataclasses.replace(
-            self.plan, seed=self.plan.seed + fold * _FOLD_SEED_STEP, epochs=self.epochs, bars={}
+            self.plan, seed=self.plan.seed + fold * _FOLD_SEED_STEP, epochs=self.epochs, pruning_thresholds={}
         )
         return Trainer(plan, 0, self.device, self._lightning_options)
 

@@ -11,8 +11,8 @@ from search_spaces.gp import GpConfig
 from search_spaces.svgp import SvgpConfig
 
 if TYPE_CHECKING:
-    from methods.gaussian_processes.gp import Gp
-    from methods.gaussian_processes.svgp import Svgp
+    from methods.gp import Gp
+    from methods.svgp import Svgp
 
 
 @dataclass(frozen=True)

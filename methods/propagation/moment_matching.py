@@ -29,8 +29,8 @@ from search_spaces.linear import LinearConfig
 from search_spaces.propagation import MOST_GRID_COLUMNS
 
 if TYPE_CHECKING:
-    from methods.gaussian_processes.gp import Gp
-    from methods.gaussian_processes.svgp import Svgp
+    from methods.gp import Gp
+    from methods.svgp import Svgp
 
 # Of C, which is [rows, points, points]: few enough to stay in cache.
 _NUMBERS_AT_ONCE = 1 << 18

@@ -7,14 +7,14 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from sweep.options import LaunchOptions
-from sweep.results.store_uri import shown
-from sweep.signals import exit_if_stuck_after_signal, interrupting_signals
+from sweep.common.signals import exit_if_stuck_after_signal, interrupting_signals
+from sweep.common.uris import redact
+from sweep.planning.options import LaunchOptions
 
 
 def _farewell() -> str:
     program = ["python", "-m", "sweep.launch"] if sys.argv[0].endswith("launch.py") else ["uqsweep"]
-    command = shlex.join([*program, *map(shown, sys.argv[1:])])
+    command = shlex.join([*program, *map(redact, sys.argv[1:])])
     return f"Interrupted. Finished trials are kept. To resume:\n  {command}"
 
 
@@ -23,8 +23,8 @@ def launch(*, options: Annotated[LaunchOptions | None, Parameter(name="*")] = No
     options = options or LaunchOptions()
     try:
         with interrupting_signals(), exit_if_stuck_after_signal(_farewell()):
-            from sweep.api import execute
-            from sweep.terminal.screen import Screen
+            from sweep.api.running import execute
+            from sweep.views.terminal.screen import Screen
 
             options = options.completed()
             summary = execute(options, Screen(keep_stdout_clean=options.as_json)).summary

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from sweep.common.errors import InputError
 from sweep.data.options import ReadOptions
-from sweep.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,20 +46,20 @@ def predict(
             moment_matching, gauss_hermite or unscented.
         plugin: The file or module that defines the model's method or backbone. Repeatable.
     """
-    from sweep.data.read import read_chunks, read_table
-    from sweep.data.write import check_format, write_table
-    from sweep.questions import Questions
-    from sweep.saved_model import SavedModel, find_model
-    from sweep.terminal.screen import Screen
-    from sweep.uncertain_inputs import NoiseRequest, plan_noise
+    from sweep.models.request import PredictionRequest
+    from sweep.models.saved_model import SavedModel, find_model
+    from sweep.models.uncertain_inputs import NoiseRequest, plan_noise
+    from sweep.tables.read import read_chunks, read_table
+    from sweep.tables.write import check_format, write_table
+    from sweep.views.terminal.screen import Screen
 
-    questions = Questions.checked(level, quantiles or [], exceeds or [])
+    questions = PredictionRequest.checked(level, quantiles or [], exceeds or [])
     destination = Path(output).expanduser()
     if destination.is_dir():
         raise InputError(f"--output {output} is a folder. Give a file name, such as predictions.csv.")
     check_format(destination)
     if plugin:
-        from sweep.plugins import load_plugins
+        from sweep.common.plugins import load_plugins
 
         load_plugins(plugin)
     saved = SavedModel.read(find_model(folder, method))
@@ -74,7 +74,7 @@ def predict(
     noise = plan_noise(saved, first, NoiseRequest(input_std, propagation))
     noise.encoder.transform(first)
 
-    from sweep.model import Model
+    from sweep.models.model import Model
 
     screen, counts = Screen(), Counter[str]()
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sweep.errors import InputError, SweepError
+from sweep.common.errors import InputError, SweepError
 
 
 def report(folder: str, /) -> None:
@@ -17,10 +17,10 @@ def report(folder: str, /) -> None:
     if not ledger.settings:
         raise InputError(f"The sweep in {folder} has recorded nothing yet. Launch it, then try again.")
 
-    from sweep.html_report.page import unfinished_notice, write_report
     from sweep.results.summary import build_summary
-    from sweep.terminal.leaderboard import show_results
-    from sweep.terminal.screen import Screen
+    from sweep.views.html.page import unfinished_notice, write_report
+    from sweep.views.terminal.leaderboard import show_results
+    from sweep.views.terminal.screen import Screen
 
     summary, screen = build_summary(ledger), Screen()
     try:

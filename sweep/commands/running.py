@@ -13,8 +13,8 @@ from cyclopts import App, CycloptsError, Parameter
 from pydantic import ValidationError
 
 import sweep
-from sweep.errors import InputError, SweepError, invalid_option
-from sweep.results.store_uri import shown
+from sweep.common.errors import InputError, SweepError, invalid_option
+from sweep.common.uris import redact
 
 
 def _refuse_shadowed_packages() -> None:
@@ -55,7 +55,7 @@ def run_command(
     except CycloptsError as error:
         if isinstance(error.__cause__, ValidationError):
             fail(invalid_option(error.__cause__), 2)
-        fail(f"{' '.join(map(shown, str(error).split()))} See `uqsweep {name} --help`.", 2)
+        fail(f"{' '.join(map(redact, str(error).split()))} See `uqsweep {name} --help`.", 2)
     except SweepError as error:
         fail(error, error.exit_status)
     except KeyboardInterrupt:

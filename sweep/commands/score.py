@@ -23,10 +23,10 @@ def score(
         level: The probability that the intervals should hold.
         as_json: Print only JSON on standard output.
     """
-    from sweep.data.read import read_table
-    from sweep.outside_predictions import COLUMNS, score_table
-    from sweep.questions import check_probability
-    from sweep.terminal.screen import Screen, number
+    from sweep.models.request import check_probability
+    from sweep.results.outside_predictions import COLUMNS, score_table
+    from sweep.tables.read import read_table
+    from sweep.views.terminal.screen import Screen, number
 
     check_probability(level, "--level")
     table = read_table(file, reading or ReadOptions(), COLUMNS)

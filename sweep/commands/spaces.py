@@ -21,9 +21,9 @@ def spaces(
         plugin: A Python file or module with your own methods. Repeatable.
     """
     from search_spaces.catalog import all_methods
-    from sweep.plugins import load_plugins
-    from sweep.ranges import find_method
-    from sweep.terminal.screen import Screen
+    from sweep.common.plugins import load_plugins
+    from sweep.planning.ranges import find_method
+    from sweep.views.terminal.screen import Screen
 
     load_plugins(plugin or [])
     entries = [find_method(method)] if method else list(all_methods().values())

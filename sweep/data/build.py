@@ -10,22 +10,22 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from methods.core.rows import Rows, TargetScale
+from sweep.common.errors import InputError, invalid_option
+from sweep.common.plugins import with_registered_data
 from sweep.data.builtin import BUILT_IN
-from sweep.data.cells import fold
 from sweep.data.dataset import Dataset, HeldOut
 from sweep.data.encode import Encoder
 from sweep.data.input_std import resolve_stds
 from sweep.data.options import DataOptions
-from sweep.data.read import read_table
 from sweep.data.roles import fit_features, point_out_sentinels, resolve_names
 from sweep.data.slices import bins, slice_labels
 from sweep.data.split import SPLITS, assign_folds, assign_splits, own_split
-from sweep.data.table import Table
-from sweep.errors import InputError, invalid_option
 from sweep.images.image_set import find_image_column, survey_images
 from sweep.images.nasa import NasaTable
 from sweep.images.prepare import with_images
-from sweep.plugins import with_registered_data
+from sweep.tables.cells import fold
+from sweep.tables.read import read_table
+from sweep.tables.table import Table
 
 FEWEST_ROWS = 20
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from methods.core.rows import TrialData
 from sweep.data.encode import Encoder
+from sweep.data.leakage import copied_rows, likely_leaks
 from sweep.data.options import DataOptions
 from sweep.data.split import time_blocks
-from sweep.data.suspicions import copied_rows, likely_leaks
 from sweep.images.image_set import ImageSet
 from sweep.images.spec import ImageInput
 

@@ -10,11 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
-from sweep.data.cells import fold
+from sweep.common.errors import InputError, suggest
 from sweep.data.input_std import InputStds, read_stds
-from sweep.data.table import Table
-from sweep.errors import InputError, suggest
 from sweep.images.spec import ImageInput
+from sweep.tables.cells import fold
+from sweep.tables.table import Table
 
 MOST_CATEGORIES = 50
 # One absurd cell must not overflow a model's float32.

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from sweep.data.table import Table
-from sweep.errors import InputError
+from sweep.common.errors import InputError
+from sweep.tables.table import Table
 
 # Feature → a number in its units, or the name of a column.
 InputStds = dict[str, float | str]

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from search_spaces.propagation import Rule
-from sweep.errors import InputError
+from sweep.common.errors import InputError
 
 
 class ReadOptions(BaseModel):

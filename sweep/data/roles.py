@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from sweep.common.errors import InputError, suggest
 from sweep.data.builtin import BuiltIn
 from sweep.data.encode import MOST_CATEGORIES, Categorical, Date, Feature, Numeric
 from sweep.data.input_std import InputStds
-from sweep.data.limits import check_categories
 from sweep.data.options import DataOptions
-from sweep.data.table import Table
-from sweep.errors import InputError, suggest
+from sweep.tables.limits import check_categories
+from sweep.tables.table import Table
 
 _ID = r"(?i:(?:.*[\s_.-])?id)|.*[a-z]I[Dd]"
 _ROW_ID = rf"{_ID}|(?i:idx|index|(?:.*[\s_.-])?no\.?|row(?:names?|[\s_.]?number)?|#)"

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sweep.data.table import Table
-from sweep.errors import InputError
+from sweep.common.errors import InputError
+from sweep.tables.table import Table
 
 _MOST_VALUES = 12
 _MOST_LABELS = 30

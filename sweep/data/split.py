@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sweep.data.cells import fold
+from sweep.common.errors import InputError
 from sweep.data.options import DataOptions
-from sweep.data.table import Table
-from sweep.errors import InputError
+from sweep.tables.cells import fold
+from sweep.tables.table import Table
 
 SPLITS = ("train", "val", "test", "ood")
 _FEWEST_ROWS = {"train": 10, "val": 2, "test": 2, "calibration": 9}

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sweep.errors import InputError
-from sweep.files import completed
+from sweep.common.errors import InputError
+from sweep.common.files import atomic_write
 from sweep.images.files import Frames, for_each_file
 from sweep.images.spec import ImageInput
 from sweep.images.storage import fetched
@@ -27,7 +27,7 @@ def write_cache(path: Path, image: ImageInput, frames: Frames) -> None:
             f"The decoded images need {size / 1e9:.1f} GB in {path.parent}, which has "
             f"{free / 1e9:.1f} GB free. Give a smaller --image-size, or an --out on a larger disk."
         )
-    with completed(path) as partial, partial.open("wb") as file:
+    with atomic_write(path) as partial, partial.open("wb") as file:
         for pixels in for_each_file(frames.files, image.decode):
             file.write(pixels.tobytes())
 

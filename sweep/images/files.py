@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sweep.data.cells import fold
-from sweep.data.table import Table
-from sweep.errors import InputError
+from sweep.common.errors import InputError
 from sweep.images.decode import BadImage
+from sweep.tables.cells import fold
+from sweep.tables.table import Table
 
 T = TypeVar("T")
 # Each may hold a large image.

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from methods.core.image_bank import ImageBank
 from methods.core.trunks import build_trunk
-from sweep.errors import InputError
+from sweep.common.errors import InputError
 from sweep.images.spec import ImageInput
 
 # Standard deviations, in half-widths of the image. The last is the plain average.

@@ -11,14 +11,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from search_spaces.backbones import is_timm, unknown_trunk
+from sweep.common.errors import InputError
 from sweep.data.options import DataOptions
-from sweep.data.table import Table
-from sweep.errors import InputError
 from sweep.images.cache import WholeBank
 from sweep.images.decode import SUFFIXES, Header, read_header
 from sweep.images.files import Frames, earlier_rows, for_each_file
 from sweep.images.nasa import NasaTable
 from sweep.images.spec import Frozen, ImageInput
+from sweep.tables.table import Table
 
 # A network that trains sees every image in every epoch, and a frozen one only once.
 _TRAINED_SIZE, _FROZEN_SIZE, _SMALLEST_SIZE = 64, 128, 16

@@ -9,9 +9,9 @@ from typing import Any
 
 import pandas as pd
 
+from sweep.common.errors import InputError
 from sweep.data.builtin import BUILT_IN, BuiltIn
-from sweep.data.table import Table
-from sweep.errors import InputError
+from sweep.tables.table import Table
 
 OFFICIAL_SPLIT = "official_split"
 _ARCHIVE = "nasa_tropical_storm_competition"
@@ -78,7 +78,7 @@ def _json(path: Path) -> dict[str, Any]:
 
 def _records(path: Path, names: tuple[str, ...]) -> list[dict[str, str]]:
     """Columns are matched by name, or by position if the header has other words."""
-    from sweep.data.read import read_table  # It imports this module.
+    from sweep.tables.read import read_table  # It imports this module.
 
     cells = read_table(path).cells.fillna("").rename(columns=_plain)
     if not set(names) <= set(cells):

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from sweep.common.errors import InputError, first_line
+from sweep.common.files import atomic_write
 from sweep.data.dataset import Dataset
-from sweep.errors import InputError, first_line
-from sweep.files import completed
 from sweep.images.cache import CachedBank, WholeBank, band_moments, open_cache, write_cache
 from sweep.images.files import for_each_file
 from sweep.images.image_set import ImageSet
@@ -115,8 +115,8 @@ def _frozen_features(
             f"{name} cannot take images of {image.size} pixels: {first_line(error)}. "
             "Give another --image-size or --frozen-backbone."
         ) from None
-    with completed(folder / FROZEN_FILE) as partial:
+    with atomic_write(folder / FROZEN_FILE) as partial:
         extractor.save(partial)
-    with completed(stored) as partial, partial.open("wb") as file:
+    with atomic_write(stored) as partial, partial.open("wb") as file:
         np.save(file, features)
     return features

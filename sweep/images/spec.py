@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from search_spaces.space import ImageShape
-from sweep.data.table import Table
 from sweep.images.decode import Depth, decode, read_header
 from sweep.images.files import Frames, earlier_rows, for_each_file
+from sweep.tables.table import Table
 
 FROZEN_FILE = "frozen.safetensors"
 

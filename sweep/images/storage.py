@@ -10,9 +10,9 @@ from pathlib import Path
 import filelock
 from pyarrow import ArrowException, fs
 
-from sweep.errors import InputError, SweepError
-from sweep.files import completed
-from sweep.results.store_uri import shown
+from sweep.common.errors import InputError, SweepError
+from sweep.common.files import atomic_write
+from sweep.common.uris import redact
 
 NEEDS_STORAGE = "On several machines, images need --storage: a folder or URI that they share."
 
@@ -33,7 +33,7 @@ def _remote(cached: Path, storage: str) -> tuple[fs.FileSystem, str]:
 
 
 def _cause(error: Exception) -> str:
-    return " ".join(map(shown, str(error).split())).rstrip(".")
+    return " ".join(map(redact, str(error).split())).rstrip(".")
 
 
 def upload(cached: Path, storage: str) -> None:
@@ -51,7 +51,7 @@ def upload(cached: Path, storage: str) -> None:
             system.move(partial, remote)
     except (OSError, ArrowException) as error:
         raise InputError(
-            f"Cannot copy the images to --storage {shown(storage)}: {_cause(error)}. "
+            f"Cannot copy the images to --storage {redact(storage)}: {_cause(error)}. "
             "Give a folder or URI that you may write to."
         ) from None
 
@@ -68,11 +68,11 @@ def fetched(cached: Path, storage: str | None) -> Path:
         with filelock.FileLock(f"{local}.lock"):
             if not local.exists():
                 system, remote = _remote(cached, storage)
-                with completed(local) as partial:
+                with atomic_write(local) as partial:
                     fs.copy_files(remote, str(partial), source_filesystem=system)
     except (OSError, ArrowException) as error:
         raise SweepError(
-            f"The node {node} cannot fetch the images from --storage {shown(storage)}: {_cause(error)}. "
+            f"The node {node} cannot fetch the images from --storage {redact(storage)}: {_cause(error)}. "
             "Every node must be able to read it."
         ) from None
     return local

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from sweep.commands.running import run_command
-from sweep.errors import InputError
+from sweep.common.errors import InputError
 
 _NOTICE = "These images and their labels are synthetic. uqsweep drew them from a formula.\n"
 

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image
 
-from sweep.files import replace_file
+from sweep.common.files import replace_file
 
 if TYPE_CHECKING:
     from sweep.data.dataset import Dataset

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from methods.core.metrics import as_loss
-from sweep.errors import InputError
+from sweep.common.errors import InputError
 
 LEDGER = "ledger.jsonl"
 FORMAT = 1

@@ -14,11 +14,11 @@ import filelock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
-from sweep.errors import SweepError
-from sweep.files import replace_file
+from sweep.common.errors import SweepError
+from sweep.common.files import replace_file
+from sweep.common.uris import sqlite_path
 from sweep.results.ledger import Ledger, Trial
 from sweep.results.pyfunc import save_pyfunc
-from sweep.results.store_uri import sqlite_path
 
 # MLflow has no status for pruned.
 _STATUS = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 import sweep
-from sweep.saved_model import PREDICTION_COLUMNS, SavedModel
+from sweep.models.saved_model import PREDICTION_COLUMNS, SavedModel
 
 
 def save_pyfunc(method_folder: Path, destination: Path) -> None:

@@ -9,9 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 from methods.core.metrics import summarise
-from sweep.files import replace_file
+from sweep.common.files import replace_file
+from sweep.models.saved_model import PREDICTION_COLUMNS
 from sweep.results.ledger import Ledger, Metrics
-from sweep.saved_model import PREDICTION_COLUMNS
 
 _ROW_SCORES, _PREDICTIONS, _SLICES = "row_scores.parquet", "predictions.csv", "slices.parquet"
 

@@ -10,12 +10,12 @@ from methods.core.metrics import Column
 from methods.core.stacking import best_weights, stacking_terms
 from search_spaces.catalog import all_methods
 from sweep.data.dataset import Dataset, HeldOut
-from sweep.predictor import Predictor
+from sweep.models.predictor import Predictor
+from sweep.models.saved_model import SavedModel
 from sweep.results.best_models import settle_model, staging_folder
 from sweep.results.ledger import STACK, Ledger
 from sweep.results.row_scores import metrics_by_split
 from sweep.results.scoring import score_rows, validation_views
-from sweep.saved_model import SavedModel
 
 # The weights' cost grows with the square of the members, and the weakest methods earn none.
 _MOST_MEMBERS = 8

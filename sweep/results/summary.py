@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from methods.core.metrics import INTERVAL_LEVEL
-from sweep.files import replace_file
+from sweep.common.files import replace_file
 from sweep.results import findings
 from sweep.results.comparison import coverage_interval, paired_difference
 from sweep.results.ledger import STATES, Ledger, MethodRecord, Metrics

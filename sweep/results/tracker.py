@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from sweep.environment import prepare_for_mlflow
+from sweep.common.environment import prepare_for_mlflow
+from sweep.common.uris import hide_passwords, redact
 from sweep.results.ledger import Ledger
-from sweep.results.store_uri import hide_passwords, shown
 
 if TYPE_CHECKING:
     from sweep.results.mlflow_runs import MlflowRuns
@@ -64,7 +64,7 @@ class Tracker:
                 cause = hide_passwords(str(error), self._uri).strip().partition("\n")[0][:300].rstrip(".")
                 if self._problem is None and not last_round:
                     self._warn(
-                        f"MLflow at {shown(self._uri)} is not taking runs, and the sweep goes on: {cause}."
+                        f"MLflow at {redact(self._uri)} is not taking runs, and the sweep goes on: {cause}."
                     )
                 self._problem = cause
             if last_round or self._ledger.closed:

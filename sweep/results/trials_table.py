@@ -5,7 +5,7 @@ import time
 import pandas as pd
 
 from methods.core.metrics import ABSTENTION_METRICS, METRICS
-from sweep.files import replace_file
+from sweep.common.files import replace_file
 from sweep.results.ledger import Ledger
 
 _COLUMNS = ["method", "trial", "state", "seed", "epochs", "seconds", "node", "device", "run_id", "error"]

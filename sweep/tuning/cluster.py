@@ -12,8 +12,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from sweep.errors import InputError, SweepError
-from sweep.signals import children_deaf_to_sigterm
+from sweep.common.errors import InputError, SweepError
+from sweep.common.signals import children_deaf_to_sigterm
 from sweep.tuning import janitor, ray_workarounds
 from sweep.tuning.resources import Node
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from methods.core.plan import Outcome, TrialPlan
-from sweep.plan import Plan
-from sweep.saved_model import Part, SavedModel
+from sweep.models.saved_model import Part, SavedModel
+from sweep.planning.plan import Plan
 
 
 @dataclass(frozen=True)

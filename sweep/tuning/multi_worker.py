@@ -13,8 +13,8 @@ import ray
 
 from methods.core.plan import Diverged, Outcome, TrialPlan
 from search_spaces.catalog import all_methods
-from sweep.plugins import Plugin
-from sweep.signals import hear_sigterm
+from sweep.common.plugins import Plugin
+from sweep.common.signals import hear_sigterm
 from sweep.tuning.worker import make_node_check
 
 
@@ -24,8 +24,8 @@ def train_on_worker(job: dict[str, Any], data: Any) -> Outcome:
     from ray.train.lightning import RayDDPStrategy, RayLightningEnvironment
     from ray.train.torch import get_device
 
-    from methods.core.trainable import method_class, reset_worker
-    from methods.core.trial import run_trial
+    from methods.running.trainable import method_class, reset_worker
+    from methods.running.trial import run_trial
 
     def lightning_options() -> dict[str, Any]:
         # Burn-in and other stages leave some parameters without a gradient.

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from sweep.errors import InputError
-from sweep.options import LaunchOptions
+from sweep.common.errors import InputError
+from sweep.planning.options import LaunchOptions
 
 # Small networks leave a GPU mostly idle, but each process costs it about half a gigabyte.
 _TRIALS_PER_GPU = 4

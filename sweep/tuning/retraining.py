@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from methods.core.plan import Outcome
-from sweep.plan import Plan
+from sweep.models.saved_model import SavedModel
+from sweep.planning.plan import Plan
 from sweep.results.ledger import STACK, Ledger, Trial
 from sweep.results.row_scores import metrics_by_split, write_row_scores
 from sweep.results.scoring import calibrated, score_rows
-from sweep.saved_model import SavedModel
 from sweep.tuning.jobs import Job, saved_model, trial_plan
 
 REFIT = "refit"

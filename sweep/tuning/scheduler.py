@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from methods.core.plan import Outcome
-from sweep.plan import Plan
+from sweep.planning.plan import Plan
 from sweep.results.best_models import settle_model, staging_folder
 from sweep.results.ledger import Ledger, Trial
 from sweep.tuning.jobs import Job, saved_model, trial_plan
@@ -76,8 +76,16 @@ class Scheduler:
         seed = plan.first_seed + number
         self._ledger.append("start", method=queue.name, trial=number, seed=seed, config=config)
         queue.running += 1
-        bars, score_to_beat = queue.search.bars(number), best.loss(plan.metrics[0]) if best else None
-        return Job(queue.name, number, config, trial_plan(plan, seed, bars=bars, score_to_beat=score_to_beat))
+        pruning_thresholds, score_to_beat = (
+            queue.search.pruning_thresholds(number),
+            best.loss(plan.metrics[0]) if best else None,
+        )
+        return Job(
+            queue.name,
+            number,
+            config,
+            trial_plan(plan, seed, pruning_thresholds=pruning_thresholds, score_to_beat=score_to_beat),
+        )
 
     def finish(self, job: Job, outcome: Outcome) -> None:
         ledger, queue = self._ledger, self._queues[job.method]

@@ -1,4 +1,4 @@
-"""One method's search: Optuna's TPE for the next configuration, and the bars that prune weak trials."""
+"""One method's search: Optuna's TPE for the next configuration, and the thresholds that prune weak trials."""
 
 import bisect
 import contextlib
@@ -12,7 +12,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState
 
 from search_spaces.space import Choices, Search, Shape
-from sweep.ranges import MethodSpace
+from sweep.planning.ranges import MethodSpace
 from sweep.results.ledger import Trial
 from sweep.results.summary import objective_losses
 
@@ -69,7 +69,7 @@ class MethodSearch:
                 asked = self._study.ask(self._distributions)
             config = defaults | asked.params
             is_new = config != self._best_config or attempt >= _ATTEMPTS // 6 or not self._distributions
-            if is_new and self._space.obstacle(config, self._shape) is None:
+            if is_new and self._space.constraint_violation(config, self._shape) is None:
                 self._asked[number] = asked
                 return config
             self._study.tell(asked, state=TrialState.FAIL)
@@ -88,7 +88,7 @@ class MethodSearch:
         return {name: searches[name].nearest(best.get(name)) for name in names[moved:]}
 
     def _sampler(self, seed: int, attempt: int) -> optuna.samplers.BaseSampler:
-        # TPE keeps proposing near its favourite, so after a few obstacles we look elsewhere.
+        # TPE keeps proposing near its favourite, so after a few violated constraints we look elsewhere.
         if self._at_random or attempt >= _ATTEMPTS // 6:
             return optuna.samplers.RandomSampler(seed)
         # The constant liar keeps trials that run side by side apart.
@@ -124,7 +124,7 @@ class MethodSearch:
             complete = [seen for seen in earlier if seen.state == TrialState.COMPLETE]
             self._begin_study(sorted(complete, key=lambda seen: seen.values)[:_KEPT_BEST] + latest)
 
-    def bars(self, number: int) -> dict[str, float]:
+    def pruning_thresholds(self, number: int) -> dict[str, float]:
         """The median of the earlier trials' scores at each checkpoint."""
         if number == 0 or not self._completed:
             return {}

@@ -17,12 +17,12 @@ from ray import tune
 
 from methods.core.plan import Outcome
 from search_spaces.catalog import all_methods
-from sweep.environment import temporarily
-from sweep.errors import InputError, SweepError
+from sweep.common.environment import temporarily
+from sweep.common.errors import InputError, SweepError
+from sweep.common.plugins import LOADED
+from sweep.common.signals import deferred_signals
 from sweep.images.storage import absolute
-from sweep.plan import Plan
-from sweep.plugins import LOADED
-from sweep.signals import deferred_signals
+from sweep.planning.plan import Plan
 from sweep.tuning import cluster, ray_workarounds
 from sweep.tuning.jobs import Job, JobSource
 from sweep.tuning.resources import make_request

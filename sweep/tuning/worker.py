@@ -8,8 +8,8 @@ from typing import Any
 
 import sweep
 from methods.core.plan import TrialPlan
-from sweep.plugins import Plugin
-from sweep.signals import hear_sigterm
+from sweep.common.plugins import Plugin
+from sweep.common.signals import hear_sigterm
 
 
 def make_node_check(embedded: bool) -> Callable[[], str | None]:
@@ -34,7 +34,7 @@ def make_node_check(embedded: bool) -> Callable[[], str | None]:
                 if "methods.core.descent" not in sys.modules:
                     # A quarter of the imports' time would go to collections that find nothing.
                     gc.disable()
-                    importlib.import_module("methods.core.trainable")
+                    importlib.import_module("methods.running.trainable")
                     importlib.import_module("methods.core.descent")
                     gc.freeze()
                     gc.enable()

@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 
 import sweep
-from sweep.options import LaunchOptions
+from sweep.planning.options import LaunchOptions
 
 ROOT = Path(__file__).parents[2]
 

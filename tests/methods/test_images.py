@@ -12,9 +12,9 @@ from methods.core.embedding import flip_and_turn
 from methods.core.plan import TrialPlan, default_epochs
 from methods.core.testing import KnownProblem, as_trial_data, fit_method, method_class
 from methods.core.training import Trainer
-from methods.core.trial import fit
 from methods.core.trunks import build_trunk
-from methods.gaussian_processes.parts.spectral import bound_layers
+from methods.parts.gp.spectral import bound_layers
+from methods.running.trial import fit
 from search_spaces import backbones
 from search_spaces.catalog import all_methods
 from search_spaces.mve import MveConfig
@@ -236,9 +236,9 @@ def test_a_plug_ins_module_is_the_trunk_on_images(own_backbone):
         ("laplace", {"hessian": "full", "width": 8}, True, "above a trunk"),
     ],
 )
-def test_a_backbone_that_cannot_run_is_an_obstacle(name, pins, image, reason):
+def test_a_backbone_that_cannot_run_violates_a_constraint(name, pins, image, reason):
     shape = Shape(100, 2, image=ImageShape(1, SIZE) if image else None)
-    assert reason in all_methods()[name].config(**pins).obstacle(shape)
+    assert reason in all_methods()[name].config(**pins).constraint_violation(shape)
 
 
 def test_timms_names_and_tags_are_known():

@@ -62,7 +62,7 @@ def inline_sweep(workdir, monkeypatch):
     """`sweep.run` with its trials run here, one by one. Starting Ray for each test would take hours."""
     import sweep
     from methods.core.testing import CPU, method_class
-    from methods.core.trial import run_trial
+    from methods.running.trial import run_trial
     from search_spaces.catalog import all_methods
 
     def run_jobs(driver, jobs, on_step):
@@ -71,7 +71,7 @@ def inline_sweep(workdir, monkeypatch):
             jobs.finish(job, run_trial(method_class(job.method), config, data, job.plan, CPU))
             on_step()
 
-    monkeypatch.setattr("sweep.driver._Driver._run_jobs", run_jobs)
+    monkeypatch.setattr("sweep.api.driver._Driver._run_jobs", run_jobs)
     usual = {"data": "table.csv", "target": "y", "method": "mve", "trials": 2, "epochs": 6, "out": "out"}
     return lambda **flags: sweep.run(**usual | flags)
 
@@ -79,7 +79,7 @@ def inline_sweep(workdir, monkeypatch):
 @pytest.fixture
 def without_report(monkeypatch):
     """For tests that run many sweeps, and never open the page."""
-    monkeypatch.setattr("sweep.html_report.page.write_report", lambda ledger, summary: None)
+    monkeypatch.setattr("sweep.views.html.page.write_report", lambda ledger, summary: None)
 
 
 @pytest.fixture

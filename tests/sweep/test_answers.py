@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 import sweep
+from sweep.models.saved_model import SavedModel
 from sweep.results.comparison import coverage_interval, paired_difference
-from sweep.saved_model import SavedModel
 
 pytestmark = pytest.mark.usefixtures("without_report")
 
@@ -147,7 +147,7 @@ def test_folds_are_scored_out_of_fold_and_mixed_for_new_rows(inline_sweep, table
     assert best["val"]["crps"] == pytest.approx(pd.read_csv("out/trials.csv").val_crps[0])
     data = sweep.load_data(**flags, target="y")
     assert pd.Series(data.folds).groupby(data.train.join(data.val).groups).nunique().max() == 1
-    from sweep.model import Model
+    from sweep.models.model import Model
 
     saved = SavedModel.read(Path("out/mve/model"))
     folds = [Model(saved.of_fold(fold)).predict(table) for fold in range(3)]

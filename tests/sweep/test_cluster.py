@@ -7,8 +7,8 @@ import pandas as pd
 import psutil
 import pytest
 
-from sweep.errors import InputError
-from sweep.options import LaunchOptions
+from sweep.common.errors import InputError
+from sweep.planning.options import LaunchOptions
 from sweep.tuning.resources import Node, make_request
 
 

@@ -3,7 +3,7 @@ import subprocess
 import threading
 from unittest import mock
 
-from sweep import environment
+from sweep.common import environment
 from sweep.results.tracker import Tracker
 from sweep.tuning import cluster
 

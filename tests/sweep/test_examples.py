@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from search_spaces import catalog
-from sweep.options import LaunchOptions
+from sweep.planning.options import LaunchOptions
 
 ROOT = Path(__file__).parents[2]
 # These need an installer, a cluster, a server or data that do not ship. Where a test can have them, one does.

@@ -4,9 +4,9 @@ import pytest
 
 from search_spaces.catalog import all_methods
 from search_spaces.space import Choices, Range
-from sweep.options import LaunchOptions, parse_duration
-from sweep.plan import draft_plan
-from sweep.results.store_uri import hide_passwords, shown
+from sweep.common.uris import hide_passwords, redact
+from sweep.planning.options import LaunchOptions, parse_duration
+from sweep.planning.plan import draft_plan
 
 
 def plan(table, **flags):
@@ -67,7 +67,7 @@ def test_durations(text, seconds):
     "uri", ["postgresql://me:s3c@r/et@127.0.0.1:5432/db", "mysql://127.0.0.1/db?user=me&password=s3c@r/et"]
 )
 def test_passwords_are_never_shown(uri):
-    assert shown(uri) == uri.replace("s3c@r/et", "***")
+    assert redact(uri) == uri.replace("s3c@r/et", "***")
     assert "s3c" not in hide_passwords(f"cannot reach {uri}", uri)
 
 

@@ -10,7 +10,7 @@ import sweep
 from methods.core import embedding
 from methods.core.testing import MethodContract
 from search_spaces import backbones, catalog
-from sweep.plugins import load_plugins
+from sweep.common.plugins import load_plugins
 
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/mdn.py"
 

@@ -11,14 +11,14 @@ import pytest
 from scipy import special
 
 from sweep.commands.report import report
-from sweep.errors import InputError
-from sweep.html_report.chart import BLUE, ORANGE, Axis
-from sweep.html_report.importance import importances
-from sweep.html_report.page import write_report
-from sweep.html_report.predictions import retained_rmse
+from sweep.common.errors import InputError
 from sweep.results.ledger import Ledger
 from sweep.results.row_scores import metrics_by_split, write_row_scores, write_slices
 from sweep.results.summary import build_summary
+from sweep.views.html.chart import BLUE, ORANGE, Axis
+from sweep.views.html.importance import importances
+from sweep.views.html.page import write_report
+from sweep.views.html.predictions import retained_rmse
 
 HOSTILE = '<script>alert("x")</script> $\\frac{$ {{ 7*7 }} 風速'
 SPACE = {

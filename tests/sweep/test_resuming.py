@@ -114,14 +114,14 @@ def test_a_pin_to_false_is_a_changed_setting(inline_sweep):
 
 def test_a_method_that_an_earlier_launch_never_ran_is_left_out(inline_sweep, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("sweep.driver._Driver._run_jobs", lambda *arguments: None)
+        patch.setattr("sweep.api.driver._Driver._run_jobs", lambda *arguments: None)
         assert inline_sweep().summary["best_method"] is None
     assert list(inline_sweep(method="linear").summary["methods"]) == ["linear"]
 
 
 def test_a_thread_that_outlives_the_sweep_cannot_write_to_the_ledger(inline_sweep, monkeypatch):
     ledgers = []
-    monkeypatch.setattr("sweep.html_report.page.write_report", lambda ledger, summary: ledgers.append(ledger))
+    monkeypatch.setattr("sweep.views.html.page.write_report", lambda ledger, summary: ledgers.append(ledger))
     inline_sweep(method="linear", trials=1)
     with pytest.raises(RuntimeError, match="closed"):
         ledgers[0].append("tracked", method="linear", trial=0, run_id="late")

@@ -4,7 +4,7 @@ import numpy as np
 
 from search_spaces.catalog import all_methods
 from search_spaces.space import Shape
-from sweep.ranges import MethodSpace
+from sweep.planning.ranges import MethodSpace
 from sweep.results.ledger import Trial
 from sweep.tuning.search import MethodSearch
 

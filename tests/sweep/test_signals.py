@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import psutil
 
-from sweep.signals import children_deaf_to_sigterm, hear_sigterm
+from sweep.common.signals import children_deaf_to_sigterm, hear_sigterm
 
 
 def terminate_all_but_the_driver(run):

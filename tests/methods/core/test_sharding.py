@@ -10,7 +10,7 @@ import torch
 
 from methods.core.plan import TrialPlan
 from methods.core.testing import CPU, MethodContract, method_class, suited_to
-from methods.core.trial import run_trial
+from methods.running.trial import run_trial
 from search_spaces.catalog import all_methods
 
 SHARDABLE = [name for name, entry in all_methods().items() if entry.shardable]
@@ -18,10 +18,10 @@ SHARDABLE = [name for name, entry in all_methods().items() if entry.shardable]
 PINS = {"optimizer": "sgd", "batch_size": 67, "layer_type": "flipout"}
 
 
-def trial(name, lightning_options=dict, bars=None):
+def trial(name, lightning_options=dict, pruning_thresholds=None):
     config_class = all_methods()[name].config
     config = config_class(**{key: value for key, value in PINS.items() if key in config_class.model_fields})
-    plan = TrialPlan(epochs=5, bars=bars or {})
+    plan = TrialPlan(epochs=5, pruning_thresholds=pruning_thresholds or {})
     return run_trial(
         method_class(name), config, suited_to(name, MethodContract.small), plan, CPU, lightning_options
     )

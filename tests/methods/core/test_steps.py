@@ -11,7 +11,7 @@ from methods.core.noise import PredictionNoise, stratified_normal
 from methods.core.optimizers import LeanAdam
 from methods.core.plan import TrialPlan
 from methods.core.testing import CPU, MethodContract, fit_method, method_class, suited_to
-from methods.core.trial import run_trial
+from methods.running.trial import run_trial
 from search_spaces.catalog import all_methods
 
 

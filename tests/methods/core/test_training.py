@@ -6,7 +6,7 @@ import torch
 from methods.core.noise import Noise, PredictionNoise
 from methods.core.plan import TrialPlan
 from methods.core.testing import CPU, MethodContract, method_class
-from methods.core.trial import run_trial
+from methods.running.trial import run_trial
 from search_spaces.catalog import all_methods
 
 
@@ -23,7 +23,7 @@ def test_the_best_epoch_is_kept():
 
 
 def test_a_trial_behind_the_bar_is_pruned_but_never_during_burn_in():
-    outcome = trial(plan=TrialPlan(epochs=30, bars={"train@1/3": 0.0}), burn_in=0.5)
+    outcome = trial(plan=TrialPlan(epochs=30, pruning_thresholds={"train@1/3": 0.0}), burn_in=0.5)
     assert (outcome.state, outcome.history.epochs, outcome.models) == ("pruned", 15 + 5, [])
 
 
@@ -32,7 +32,9 @@ def test_patience_ends_a_trial_that_does_not_improve():
 
 
 def test_without_early_stopping_every_epoch_runs():
-    outcome = trial(plan=TrialPlan(epochs=20, early_stopping=False, bars={"train@1/3": 0.0}), lr=1e-30)
+    outcome = trial(
+        plan=TrialPlan(epochs=20, early_stopping=False, pruning_thresholds={"train@1/3": 0.0}), lr=1e-30
+    )
     assert (outcome.state, outcome.history.epochs) == ("complete", 20)
 
 

@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from methods.core.rows import TrialData
+from sweep.common.errors import InputError
 from sweep.data.build import build_dataset, load_data
 from sweep.data.options import DataOptions
-from sweep.errors import InputError
 
 
 @pytest.fixture
@@ -174,6 +174,6 @@ def test_unusable_tables_are_refused(frame):
 
 
 def test_loading_imports_nothing_slow():
-    code = "import sys, sweep.data.text; assert 'pandas' not in sys.modules; import sweep.data.dataset; "
+    code = "import sys, sweep.tables.text; assert 'pandas' not in sys.modules; import sweep.data.dataset; "
     code += "assert not {'torch', 'ray', 'sklearn', 'scipy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from sweep.common.errors import InputError
 from sweep.data.build import load_data
 from sweep.data.encode import Categorical, Date, Encoder
-from sweep.data.read import read_table
-from sweep.errors import InputError
+from sweep.tables.read import read_table
 
 # Saved models hold this. It must keep opening, with the same result.
 FORMAT_1 = """{"format": 1, "missing": ["-999"], "features": [

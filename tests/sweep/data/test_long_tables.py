@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from sweep.data import body, delimited, limits, read, text
+from sweep.common.errors import InputError
 from sweep.data.options import ReadOptions
-from sweep.data.read import read_chunks, read_table
-from sweep.data.write import write_table
-from sweep.errors import InputError
+from sweep.tables import body, delimited, limits, read, text
+from sweep.tables.read import read_chunks, read_table
+from sweep.tables.write import write_table
 
 ROWS = [f"{at},r{at % 7},{at / 8}" for at in range(300)]
 

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from sweep.common.errors import InputError
 from sweep.data.options import ReadOptions
-from sweep.data.read import read_table
-from sweep.data.text import read_text
-from sweep.errors import InputError
-from sweep.yaml_file import read_mapping
+from sweep.planning.yaml_file import read_mapping
+from sweep.tables.read import read_table
+from sweep.tables.text import read_text
 
 CLEAN = "site,temp °C,y\nKöln,1.5,10\nNew York,-2.25,2000\nOslo,3,30\n"
 BODY = CLEAN.split("\n", 1)[1]

@@ -2,9 +2,9 @@ import pandas as pd
 import pytest
 from openpyxl import load_workbook
 
-from sweep.data.read import read_table
-from sweep.data.write import write_table
-from sweep.errors import InputError
+from sweep.common.errors import InputError
+from sweep.tables.read import read_table
+from sweep.tables.write import write_table
 
 
 def test_output_is_spelled_like_the_input(tmp_path):

@@ -1,1 +1,0 @@
-"""What every other method should beat."""

@@ -1,1 +1,0 @@
-"""Networks with a distribution over their weights."""

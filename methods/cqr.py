@@ -1,0 +1,47 @@
+"""Conformalised quantile regression (Romano et al. 2019; appendix, equation 72).
+
+    interval = [lower(x) − q̂, upper(x) + q̂]
+
+q̂ is the ⌈(n + 1) · level⌉-th smallest of max(lower − y, y − upper) over n calibration rows. They are cut
+from the training rows, because the validation rows choose the epoch and the trial.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from methods.core.method import Method
+from methods.core.predictive.conformal_quantiles import ConformalQuantiles, calibrate
+from methods.core.rows import TrialData
+from methods.core.stage import Stage
+from methods.core.training import Trainer
+from methods.qr import QuantileNetwork
+from methods.running.trainable import make_trainable
+from search_spaces.cqr import CqrConfig
+from search_spaces.space import Shape
+
+
+class Cqr(Method[CqrConfig]):
+    levels: Tensor
+    margins: Tensor
+
+    def __init__(self, config: CqrConfig, shape: Shape, seed: int) -> None:
+        super().__init__(config, shape, seed)
+        self.network = QuantileNetwork(config, shape)
+        self.register_buffer("levels", torch.zeros(1))
+        self.register_buffer("margins", torch.zeros(1))
+
+    def fit(self, data: TrialData, trainer: Trainer) -> None:
+        rest, calibration = data.train.cut(self.config.calibration_fraction, self.seed)
+        stage = Stage("train", self.network.loss, self.config, trainer.epochs, self.network.predict)
+        trainer.run(self, replace(data, train=rest), stage)
+        x, y = trainer.tensors(calibration)
+        with torch.no_grad():
+            self.levels, self.margins = calibrate(self.network.predict(x), y)
+
+    def predict(self, x: Tensor) -> ConformalQuantiles:
+        return ConformalQuantiles(self.network.predict(x), self.levels, self.margins)
+
+
+trainable = make_trainable(Cqr, CqrConfig)

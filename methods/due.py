@@ -1,0 +1,62 @@
+"""Deterministic uncertainty estimation (van Amersfoort et al. 2021; appendix, Algorithm 1).
+
+Deep kernel learning on a network that keeps distant rows apart: a linear map, then residual blocks
+
+    h ← h + W₂ activation(W₁h + b₁) + b₂,    with every ‖W‖₂ ≤ bound
+
+The bound limits how far features can stretch, and the skip connections how far they can collapse.
+Beneath it, a trunk has the same bound on each convolution and batch norm.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from methods.core.backbones import ACTIVATIONS
+from methods.core.embedding import Embedding
+from methods.parts.gp.deep_kernel import DeepKernel
+from methods.parts.gp.spectral import BoundedOperator, SpectralLinear, bound_layers
+from methods.running.trainable import make_trainable
+from search_spaces.due import DueConfig
+from search_spaces.space import Shape
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, config: DueConfig) -> None:
+        super().__init__()
+        self.activation = ACTIVATIONS[config.activation]
+        self.widen = SpectralLinear(config.feature_size, config.width, config.lipschitz_bound)
+        self.narrow = SpectralLinear(config.width, config.feature_size, config.lipschitz_bound)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.narrow(self.activation(self.widen(features)))
+
+
+def _bounded_trunk(config: DueConfig, shape: Shape) -> Embedding:
+    embedding, image = Embedding(config, shape), shape.image
+    example = torch.zeros((1, image.channels, image.size, image.size) if image else (1, shape.features))
+    bound_layers(embedding.trunk, example, config.lipschitz_bound)
+    return embedding
+
+
+class Due(DeepKernel):
+    def __init__(self, config: DueConfig, shape: Shape, seed: int) -> None:
+        trunks = [_bounded_trunk(config, shape)] if config.has_trunk(shape) else []
+        network = nn.Sequential(
+            *trunks,
+            SpectralLinear(
+                trunks[0].size if trunks else shape.features, config.feature_size, config.lipschitz_bound
+            ),
+            *(ResidualBlock(config) for _ in range(config.depth)),
+        )
+        super().__init__(config, shape, seed, network, config.feature_size)
+        self.bounded_layers = [
+            layer for layer in network.modules() if isinstance(layer, SpectralLinear | BoundedOperator)
+        ]
+        self.power_iterations = config.power_iterations
+
+    def after_step(self, step: int, steps: int) -> None:
+        for layer in self.bounded_layers:
+            layer.power_iterate(self.power_iterations)
+
+
+trainable = make_trainable(Due, DueConfig)

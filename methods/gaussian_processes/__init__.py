@@ -1,1 +1,0 @@
-"""Gaussian processes, on the features or above a network."""

@@ -1,1 +1,0 @@
-"""Methods that learn the target's whole distribution, whatever its shape."""

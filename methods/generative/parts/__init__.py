@@ -1,1 +1,0 @@
-"""What this family's methods are built from."""

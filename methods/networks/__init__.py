@@ -1,1 +1,0 @@
-"""Networks with fixed weights, alone or in ensembles."""

@@ -1,0 +1,82 @@
+"""The noisy-input Gaussian process (McHutchon and Rasmussen 2011).
+
+To first order, input noise of covariance S is output noise that grows with the slope of the posterior mean:
+
+    a row's noise variance = σ² + ∇μ(x)ᵀ S ∇μ(x)
+
+The slopes depend on the fit, so it goes in rounds: maximise the marginal likelihood with the slopes held,
+then take the new slopes. S is diagonal. Features with no given std get a learnt one, the same for all rows.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from methods.core.predictive.normal import Normal
+from methods.core.rows import TrialData
+from methods.core.training import Trainer
+from methods.parts.noisy_gp.exact import ROWS_AT_ONCE, NoisyGp
+from methods.running.trainable import make_trainable
+from search_spaces.nigp import NigpConfig
+from search_spaces.space import Shape
+
+_START_STD = 0.05
+
+
+class Nigp(NoisyGp[NigpConfig]):
+    """The rows that it keeps are [features, stds, slopes]."""
+
+    is_learnt: Tensor
+
+    def __init__(self, config: NigpConfig, shape: Shape, seed: int) -> None:
+        super().__init__(config, shape, seed, config)
+        self.log_std = nn.Parameter(torch.full((shape.features,), math.log(_START_STD), dtype=torch.float64))
+        self.register_buffer("is_learnt", torch.tensor([i not in shape.noisy for i in range(shape.features)]))
+
+    @property
+    def learnt_std(self) -> Tensor:
+        """[features], 0 for those whose std was given."""
+        return self.log_std.exp() * self.is_learnt
+
+    def propagated(self, std: Tensor, slopes: Tensor) -> Tensor:
+        # A given std is the row's whole noise, so it replaces the learnt one.
+        variance = torch.where(std > 0, std, self.learnt_std).square().clamp_max(self.config.max_std**2)
+        return (variance * slopes.square()).sum(-1)
+
+    def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        features, std, slopes = x.chunk(3, -1)
+        return features, self.prior.noise_variance + self.propagated(std, slopes)
+
+    def slopes(self, features: Tensor) -> Tensor:
+        """∇μ, [rows, features]."""
+        with torch.enable_grad():
+            blocks = [some.detach().requires_grad_() for some in features.split(ROWS_AT_ONCE)]
+            totals = ((self.weights @ self.covariance(self.points, some)).sum() for some in blocks)
+            return torch.cat([torch.autograd.grad(*pair)[0] for pair in zip(totals, blocks, strict=True)])
+
+    def fit(self, data: TrialData, trainer: Trainer) -> None:
+        self.start(data, trainer)
+        features, std = self.x.chunk(2, -1)
+        # With no slopes yet, the first fit is a plain GP's.
+        self.x = torch.cat([features, std, torch.zeros_like(std)], -1)
+        share = 1 / (self.config.rounds + 1)
+        self.descend(data, trainer, "plain", share)
+        for number in range(1, self.config.rounds + 1):
+            self.condition()
+            self.x = torch.cat([features, std, self.slopes(features)], -1)
+            self.cholesky = self.x.new_empty(0)
+            self.descend(data, trainer, f"round{number}", share)
+
+    def predict(self, x: Tensor) -> Normal:
+        features, std = x.chunk(2, -1)
+        mean, variance = self.posterior(features, self.prior.variance(features))
+        return Normal(
+            mean,
+            epistemic=variance,
+            aleatoric=self.prior.noise_variance,
+            propagated=self.propagated(std, self.slopes(features)),
+        )
+
+
+trainable = make_trainable(Nigp, NigpConfig)

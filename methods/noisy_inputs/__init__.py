@@ -1,1 +1,0 @@
-"""Methods that train on features which have noise of their own."""

@@ -1,0 +1,1 @@
+"""Gaussian posteriors from the curvature of a loss."""

@@ -1,0 +1,1 @@
+"""Gaussian processes: kernels, the sparse approximation and deep kernels."""

@@ -1,0 +1,39 @@
+"""A sparse Gaussian process and the network beneath it, trained together (appendix, Algorithm 1)."""
+
+import torch
+from torch import Tensor, nn
+
+from methods.core.gaussian import MIN_STD
+from methods.core.noise import Noise
+from methods.core.rows import TrialData
+from methods.core.stage import Stage
+from methods.core.training import Trainer
+from methods.parts.gp.prior import at_most, mean_distance
+from methods.parts.gp.sparse import SparseGp
+from search_spaces.shared_gp import DeepKernelConfig
+
+_START_ROWS = 1000
+# Of the burn-in's rate: features that move fast leave the inducing points behind.
+_JOINT_RATE = 0.3
+
+
+class DeepKernel(SparseGp[DeepKernelConfig]):
+    # At a network's rate, the noise would take longer to find its size than training lasts.
+    prior_pace = 10.0
+
+    def fit(self, data: TrialData, trainer: Trainer) -> None:
+        config = self.config
+        regressor = nn.Sequential(self.extractor, nn.Linear(config.feature_size, 1)).to(trainer.device)
+
+        def squared_error(x: Tensor, y: Tensor, noise: Noise | None = None) -> Tensor:
+            return (regressor(x)[:, 0] - y).square().mean()
+
+        epochs = int(config.burn_in * trainer.epochs)
+        trainer.run(
+            regressor, data, Stage("burn_in", squared_error, config, epochs, after_step=self.after_step)
+        )
+        self.place_inducing_points(data.train)
+        x, y = trainer.tensors(at_most(data.train, _START_ROWS, self.seed))
+        with torch.no_grad():
+            self.prior.start_at(mean_distance(self.features(x)), float(squared_error(x, y)) + 2 * MIN_STD**2)
+        self.maximise_elbo(data, trainer, _JOINT_RATE * config.lr, trainer.epochs_left)

@@ -1,0 +1,146 @@
+"""A sparse variational Gaussian process on some features of the rows (Hensman et al. 2013).
+
+With LLᵀ = k(Z, Z) at the inducing points Z, the values there are Lu, with prior u ~ N(0, I) and
+posterior q(u) = N(m, RRᵀ). With a = L⁻¹k(Z, x), the function at x is Gaussian:
+
+    mean = prior mean + aᵀm        variance = k(x, x) − aᵀa + aᵀRRᵀa
+
+    loss = mean over rows of E[−log N(y | f, σ²)]  +  β · KL(q ‖ prior) / N
+
+This is gpytorch's whitened `VariationalStrategy` on plain tensors, so that q(u) can be solved for after
+each epoch. Gradient steps, which converge far more slowly on q(u), move everything else.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import ClassVar, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from methods.core.gaussian import gaussian_nll
+from methods.core.method import Method
+from methods.core.noise import Noise
+from methods.core.predictive.normal import Normal
+from methods.core.rows import Rows, TrialData
+from methods.core.stage import Stage
+from methods.core.training import Trainer
+from methods.parts.gp.prior import GpPrior, at_most, psd_safe_cholesky
+from search_spaces.shared_gp import SparseGpConfig
+from search_spaces.space import Shape
+
+SparseConfigT = TypeVar("SparseConfigT", bound=SparseGpConfig)
+
+_JITTER = 1e-6
+_CLUSTERED_ROWS = 4096
+_ROWS_AT_ONCE = 2048
+
+
+class SparseGp(Method[SparseConfigT]):
+    prior_pace: ClassVar[float] = 1.0
+
+    inducing_points: nn.Parameter
+    q_mean: Tensor
+    q_root: Tensor
+
+    def __init__(
+        self, config: SparseConfigT, shape: Shape, seed: int, extractor: nn.Module, size: int
+    ) -> None:
+        """`extractor` gives `size` features for each row."""
+        super().__init__(config, shape, seed)
+        self.extractor = extractor
+        self.prior = GpPrior(config, size, self.prior_pace)
+        self._set_inducing_points(torch.empty(0, size, dtype=torch.float64))
+
+    def _set_inducing_points(self, points: Tensor) -> None:
+        """And start q(u) at the prior."""
+        self.inducing_points = nn.Parameter(points.clone())
+        self.register_buffer("q_mean", points.new_zeros(len(points)))
+        self.register_buffer("q_root", points.new_ones(len(points)).diag())
+
+    def import_state(self, state: Mapping[str, Tensor]) -> None:
+        # How many inducing points there are depends on the rows.
+        self._set_inducing_points(state["inducing_points"])
+        super().import_state(state)
+
+    def features(self, x: Tensor) -> Tensor:
+        return self.extractor(x).double()
+
+    @torch.no_grad()
+    def place_inducing_points(self, rows: Rows) -> None:
+        """At the k-means centres of the distinct rows' features."""
+        # Prediction does not need scikit-learn.
+        from sklearn.cluster import KMeans
+
+        like = self.inducing_points
+        distinct = np.unique(at_most(rows, _CLUSTERED_ROWS, self.seed).x, axis=0)
+        points = self.features(torch.tensor(distinct, device=like.device)).unique(dim=0).cpu().numpy()
+        if len(points) > self.config.inducing_points:
+            k_means = KMeans(self.config.inducing_points, random_state=self.seed % 2**32)
+            points = k_means.fit(points).cluster_centers_
+        self._set_inducing_points(torch.tensor(points).to(like))
+
+    def _cholesky(self) -> Tensor:
+        covariance = self.prior.covariance(self.inducing_points, self.inducing_points)
+        return psd_safe_cholesky(covariance + _JITTER * torch.ones_like(self.q_mean).diag())
+
+    def _whitened(self, cholesky: Tensor, features: Tensor) -> Tensor:
+        """a, [inducing points, rows]."""
+        covariance = self.prior.covariance(self.inducing_points, features)
+        return torch.linalg.solve_triangular(cholesky, covariance, upper=False)
+
+    def _latent(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.features(x)
+        whitened = self._whitened(self._cholesky(), features)
+        unexplained = (self.prior.variance(features) - whitened.square().sum(0)).clamp_min(0)
+        return (
+            self.prior.mean.constant + self.q_mean @ whitened,
+            unexplained + (self.q_root.T @ whitened).square().sum(0),
+        )
+
+    def kl(self) -> Tensor:
+        """KL(q ‖ prior). R is triangular."""
+        squares = self.q_root.square().sum() + self.q_mean.square().sum()
+        return (squares - len(self.q_mean)) / 2 - self.q_root.diagonal().log().sum()
+
+    def loss(self, x: Tensor, y: Tensor, noise: Noise) -> Tensor:
+        mean, variance = self._latent(x)
+        noise_variance = self.prior.noise_variance
+        expected_nll = gaussian_nll(mean, noise_variance.sqrt(), y) + variance / (2 * noise_variance)
+        return expected_nll.mean() + self.kl() * (self.config.kl_weight / self.shape.rows)
+
+    @torch.no_grad()
+    def solve_q(self, x: Tensor, y: Tensor) -> None:
+        """Set q(u) to the loss's minimum, which has a closed form (Titsias 2009)."""
+        cholesky, weight = self._cholesky(), 1 / (self.config.kl_weight * self.prior.noise_variance)
+        identity = torch.ones_like(self.q_mean).diag()
+        precision, pull = identity.clone(), torch.zeros_like(self.q_mean)
+        for some_x, some_y in zip(x.split(_ROWS_AT_ONCE), y.split(_ROWS_AT_ONCE), strict=True):
+            whitened = self._whitened(cholesky, self.features(some_x))
+            precision += weight * (whitened @ whitened.T)
+            pull += weight * (whitened @ (some_y.double() - self.prior.mean.constant))
+        root = torch.linalg.solve_triangular(psd_safe_cholesky(precision).T, identity, upper=True)
+        self.q_root.copy_(root)
+        self.q_mean.copy_(root @ (pull @ root))
+
+    def after_step(self, step: int, steps: int) -> None:
+        """For an extractor with a constraint to keep."""
+
+    def maximise_elbo(self, data: TrialData, trainer: Trainer, lr: float, epochs: int) -> None:
+        x, y = trainer.tensors(data.train)
+
+        def after_step(step: int, steps: int) -> None:
+            self.after_step(step, steps)
+            if step % math.ceil(len(y) / self.config.batch_size) == 0:
+                self.solve_q(x, y)
+
+        self.solve_q(x, y)
+        config = self.config.model_copy(update={"lr": lr})
+        trainer.run(
+            self, data, Stage("train", self.loss, config, epochs, self.predict, after_step=after_step)
+        )
+
+    def predict(self, x: Tensor) -> Normal:
+        mean, variance = self._latent(x)
+        return Normal(mean, epistemic=variance, aleatoric=self.prior.noise_variance)

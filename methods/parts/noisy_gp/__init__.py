@@ -1,0 +1,1 @@
+"""Gaussian processes whose inputs have known noise."""

@@ -1,0 +1,1 @@
+"""Drawing a network's weights, and predicting with the draws."""

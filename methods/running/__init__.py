@@ -1,0 +1,1 @@
+"""A trial: its folds, its scores and its Ray Tune trainable."""

@@ -1,0 +1,72 @@
+"""A method as a Ray Tune trainable. The one module here that knows Ray."""
+
+import importlib
+from typing import Any, Protocol
+
+import torch
+
+from methods.core.method import Method
+from methods.core.plan import TrialPlan
+from methods.core.rows import TrialData
+from methods.core.training import Trainer
+from methods.running.trial import cross_validate, run_trial
+from search_spaces.space import Config
+
+
+class Trainable(Protocol):
+    method_class: type[Method]
+
+    def __call__(self, config: dict[str, Any], data: TrialData) -> None: ...
+
+
+def method_class(name: str) -> type[Method]:
+    """The class of a built-in method, or of a plug-in's that has been loaded."""
+    return importlib.import_module(f"methods.{name}").trainable.method_class
+
+
+def make_trainable(method_class: type[Method], config_class: type[Config]) -> Trainable:
+    def trainable(config: dict[str, Any], data: TrialData) -> None:
+        """Fit the hyperparameters in `config`, and report `val_<metric>` once, at the end.
+
+        Missing hyperparameters take their defaults. `config` may also hold `seed`, `epochs`, `metric`
+        and `early_stopping`. A sweep passes a whole `plan` instead, and gets an `outcome` back.
+        """
+        import ray
+        from ray import tune
+
+        settings = dict(config)
+        # Ray shows a trial only the GPUs that it asked for.
+        gpus = ray.get_gpu_ids()
+        device = torch.device("cuda:0" if gpus and torch.cuda.is_available() else "cpu")
+        if plan := settings.pop("plan", None):
+            reset_worker(plan)
+            outcome = run_trial(method_class, config_class(**settings), data, plan, device)
+            if gpus:
+                outcome.device = f"gpu {gpus[0]}" + (
+                    " (no CUDA, so on the cpu)" if device.type == "cpu" else ""
+                )
+            tune.report(_reported(outcome.val) | {"outcome": outcome})
+            return
+        plan = TrialPlan(**{key: settings.pop(key) for key in _PLAN_KEYS if key in settings})
+        trainer = Trainer(plan, len(data.train), device)
+        tune.report(_reported(cross_validate(method_class, config_class(**settings), data, trainer)[0]))
+
+    made: Any = trainable
+    made.method_class = method_class
+    return made
+
+
+_PLAN_KEYS = ("seed", "epochs", "metric", "early_stopping")
+
+
+def _reported(val: dict[str, float | None]) -> dict[str, Any]:
+    return {f"val_{name}": value for name, value in val.items() if value is not None}
+
+
+def reset_worker(plan: TrialPlan) -> None:
+    """A reused worker keeps the global state of its last trial."""
+    torch.set_default_dtype(torch.float32)
+    # Weight decay drives dead units into denormal numbers, which are many times slower.
+    torch.set_flush_denormal(True)
+    if plan.threads:
+        torch.set_num_threads(plan.threads)

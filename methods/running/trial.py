@@ -1,0 +1,102 @@
+"""One trial: fit a configuration, and score it on the validation rows."""
+
+import os
+import socket
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from methods.core.columns import join_columns, scored_columns
+from methods.core.inputs import as_seen_by
+from methods.core.method import Method, State
+from methods.core.metrics import Column, as_loss, summarise
+from methods.core.plan import Diverged, FittedState, Outcome, Pruned, TrialPlan, default_epochs
+from methods.core.rows import TrialData
+from methods.core.training import Trainer
+from search_spaces.space import Config
+
+
+def fit(
+    method_class: type[Method], config: Config, data: TrialData, trainer: Trainer
+) -> tuple[Method, State]:
+    """The fitted method as it is restored for prediction, and the state that restores it."""
+    shape, seed = data.shape, trainer.plan.seed
+    if violation := config.constraint_violation(shape):
+        raise ValueError(violation)
+    method = method_class.build(config, shape, seed).to(trainer.device)
+    if data.images is not None:
+        method.show(data.images)
+        trainer.epochs = trainer.plan.epochs or default_epochs(shape.rows, images=True)
+    # For libraries that draw from the global generator.
+    with torch.random.fork_rng(devices=[trainer.device] if trainer.device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        method.fit(as_seen_by(config, data), trainer)
+    state = method.export_state()
+    restored = method_class.restore(config, shape, seed, state, trainer.device)
+    if data.images is not None:
+        restored.show(data.images)
+    return restored, state
+
+
+def cross_validate(
+    method_class: type[Method], config: Config, data: TrialData, first: Trainer
+) -> tuple[dict[str, float | None], list[FittedState]]:
+    """The validation metrics and the model; with folds, the out-of-fold metrics and a model for each."""
+    columns, models = [], []
+    for number, fold in enumerate([data.for_refit()] if first.plan.refit else data.cv_splits()):
+        trainer = first.for_fold(number)
+        method, state = fit(method_class, config, fold, trainer)
+        columns.append(_validation_columns(method, fold))
+        models.append(FittedState(method.shape, method.seed, state))
+    return summarise(join_columns(columns), abstain_above=first.plan.abstain_above), models
+
+
+def _validation_columns(method: Method, data: TrialData) -> dict[str, Column]:
+    y = data.target_scale.to_units(data.val.y)
+    return method.tabulate(
+        data.val.x,
+        data.target_scale,
+        lambda predictive, rows: scored_columns(predictive, y[rows]),
+        data.propagation,
+    )
+
+
+def run_trial(
+    method_class: type[Method],
+    config: Config,
+    data: TrialData,
+    plan: TrialPlan,
+    device: torch.device,
+    lightning_options: Callable[[], dict[str, Any]] = dict,
+) -> Outcome:
+    """A failure is an outcome too, so that the worker lives on for the next trial."""
+    import methods.core.descent  # noqa: F401  Importing Lightning is not part of a trial's time.
+
+    started = time.perf_counter()
+    trainer = Trainer(plan, len(data.train), device, lightning_options)
+    outcome = Outcome(
+        "complete",
+        history=trainer.history,
+        node=socket.gethostname(),
+        process=os.getpid(),
+        device=str(device),
+    )
+    try:
+        outcome.val, models = cross_validate(method_class, config, data, trainer)
+        score = outcome.val[plan.metric]
+        if score is None or outcome.val["rmse"] is None:
+            raise Diverged(f"the validation {plan.metric} is not finite")
+        if plan.score_to_beat is None or as_loss(plan.metric, score) <= plan.score_to_beat:
+            outcome.models = models
+    except Pruned:
+        outcome.state = "pruned"
+    except torch.AcceleratorError:
+        # The CUDA context is spoilt, so this worker must be replaced.
+        raise
+    except Exception as error:
+        outcome.state, outcome.error = "failed", f"{type(error).__name__}: {error}".strip(": ")
+    outcome.history.name_final_curve()
+    outcome.seconds = time.perf_counter() - started
+    return outcome

@@ -1,0 +1,134 @@
+"""Stochastic weight averaging, Gaussian (Maddox et al. 2019; appendix, equations 45 to 51).
+
+A trained network goes on with SGD at a constant rate. From m snapshots θₜ of its weights:
+
+    θ ~ N(mean θₜ, (diag(var θₜ) + DᵀD / (K − 1)) / 2)
+
+The rows of D are the last K snapshots, each less the mean of the snapshots up to it.
+"""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from methods.core.backbones import Network
+from methods.core.gaussian import GaussianOutput, burn_in
+from methods.core.method import Method
+from methods.core.noise import Noise
+from methods.core.predictive.mixture import Mixture
+from methods.core.predictive.normal import Normal
+from methods.core.rows import TrialData
+from methods.core.stage import Stage
+from methods.core.training import Trainer
+from methods.parts.sampling.sampled_trunk import SampleStatistics
+from methods.parts.sampling.stochastic_weights import StochasticWeights
+from methods.running.trainable import make_trainable
+from search_spaces.space import Shape
+from search_spaces.swag import SwagConfig
+
+_REFRESH_ROWS, _REFRESH_BATCH = 512, 64
+
+
+class SwagPosterior(nn.Module):
+    """Welford's running moments, in float64: snapshots differ by far less than their size."""
+
+    count: Tensor
+    mean: Tensor
+    squares: Tensor
+    deviations: Tensor
+
+    def __init__(self, weights: int, rank: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.tensor(0))
+        self.register_buffer("mean", torch.zeros(weights, dtype=torch.float64))
+        self.register_buffer("squares", torch.zeros(weights, dtype=torch.float64))
+        self.register_buffer("deviations", torch.zeros(rank, weights, dtype=torch.float64))
+
+    def add(self, snapshot: Tensor) -> None:
+        self.count += 1
+        surprise = snapshot - self.mean
+        self.mean += surprise / self.count
+        deviation = snapshot - self.mean
+        self.squares += surprise * deviation
+        self.deviations.copy_(torch.cat([self.deviations, deviation[None]])[1:])
+
+    def sample(self, noise: Noise, samples: int) -> Tensor:
+        """[samples, weights]."""
+        rank, weights = self.deviations.shape
+        diagonal = noise.shared_normal(samples, weights) * (self.squares / self.count).sqrt()
+        filled = min(rank, int(self.count))
+        low_rank = noise.shared_normal(samples, rank) @ self.deviations / max(filled - 1, 1) ** 0.5
+        return self.mean + (diagonal + low_rank) / 2**0.5
+
+
+def is_snapshot(step: int, steps: int, snapshots: int) -> bool:
+    """Evenly spaced, and ending at the last step. With too few steps, each of them is one."""
+    return step * snapshots // steps > (step - 1) * snapshots // steps
+
+
+class Swag(Method[SwagConfig]):
+    def __init__(self, config: SwagConfig, shape: Shape, seed: int) -> None:
+        super().__init__(config, shape, seed)
+        self.output = GaussianOutput(constant=config.noise == "constant")
+        self.network = Network(config, shape, self.output.width)
+        sampled = self.network if config.samples_trunk else self.network.top()
+        self.weights = StochasticWeights(sampled, config.stochastic_names, config.samples_trunk)
+        self.statistics = SampleStatistics() if config.samples_trunk else None
+        self.posterior = SwagPosterior(len(self.weights.vector()), config.rank)
+
+    def loss(self, x: Tensor, y: Tensor, noise: Noise) -> Tensor:
+        return self.output.nll(self.network(x), y).mean()
+
+    def _loss_above_trunk(self, features: Tensor, y: Tensor, noise: Noise) -> Tensor:
+        return self.output.nll(self.network.from_features(features), y).mean()
+
+    def fit(self, data: TrialData, trainer: Trainer) -> None:
+        config = self.config
+        snapshot_epochs = max(1, round(config.swag_share * trainer.epochs))
+        burn_in(self, self.network, self.output, config, data, trainer)
+        epochs = trainer.epochs_left - snapshot_epochs
+        trainer.run(self, data, Stage("train", self.loss, config, epochs, self._predict_without_doubt))
+        sgd = config.model_copy(update={"lr": config.swag_lr, "optimizer": "sgd"})
+        snapshots = Stage(
+            "snapshots",
+            self.loss if self.statistics else self._loss_above_trunk,
+            sgd,
+            snapshot_epochs,
+            parameters=self.weights.parameters(),
+            cool_down=False,
+            after_step=self._take_snapshot,
+        )
+        trainer.run(self, data if self.statistics else self.network.embedded(data), snapshots)
+        if self.statistics:
+            x, _ = trainer.tensors(data.train)
+            some = x[:: math.ceil(len(x) / _REFRESH_ROWS)]
+            # Strided, because neighbouring rows may be near copies, whose variance is too small.
+            count = math.ceil(len(some) / _REFRESH_BATCH)
+            batches = [some[start::count] for start in range(count)]
+            self.statistics.refresh(self.network, self.weights, self._samples_in_turn(), batches)
+
+    def _samples_in_turn(self) -> Iterator[Tensor]:
+        """The same at every call. Only one opposite pair is in memory at a time."""
+        noise, count = self.prediction_noise(self.posterior.mean), self.config.test_samples
+        for start in range(0, count, 2):
+            yield from self.posterior.sample(noise, min(2, count - start))
+
+    def _take_snapshot(self, step: int, steps: int) -> None:
+        if is_snapshot(step, steps, self.config.snapshots):
+            self.posterior.add(self.weights.vector())
+
+    def _predict_without_doubt(self, x: Tensor) -> Normal:
+        mean, std = self.output(self.network(x))
+        return Normal(mean, aleatoric=std.square())
+
+    def predict(self, x: Tensor) -> Mixture:
+        if self.statistics:
+            outputs = self.statistics.outputs(self.network, self.weights, self._samples_in_turn(), x)
+            return Mixture(*self.output(outputs))
+        samples = self.posterior.sample(self.prediction_noise(x), self.config.test_samples)
+        return Mixture(*self.output(self.weights.outputs(samples, self.network.embed(x))))
+
+
+trainable = make_trainable(Swag, SwagConfig)

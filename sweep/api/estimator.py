@@ -1,0 +1,105 @@
+"""Any method as a scikit-learn regressor."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
+
+from sweep.api.fitting import fit
+
+# Features are named by their position where X does not name them, so these names are free.
+_TARGET, _GROUP = "uqsweep target", "uqsweep group"
+
+
+class UQRegressor(RegressorMixin, BaseEstimator):
+    """A scikit-learn regressor with error bars. It runs in this process, with no Ray or MLflow.
+
+    `hyperparameters` pins values by name. With one trial the rest are the method's defaults, and more
+    `trials` tune them. After `fit`, `model_` is a `sweep.Model`.
+    """
+
+    def __init__(
+        self,
+        method: str = "deep_ensemble_gmm",
+        *,
+        hyperparameters: dict[str, Any] | None = None,
+        trials: int = 1,
+        epochs: int | None = None,
+        conformal: bool = False,
+        val_fraction: float = 0.15,
+        random_state: int = 0,
+        device: str = "cpu",
+    ) -> None:
+        self.method = method
+        self.hyperparameters = hyperparameters
+        self.trials = trials
+        self.epochs = epochs
+        self.conformal = conformal
+        self.val_fraction = val_fraction
+        self.random_state = random_state
+        self.device = device
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
+        """A DataFrame keeps its categories and dates."""
+        checked = validate_data(
+            self,
+            X,
+            reset=reset,
+            skip_check_array=isinstance(X, pd.DataFrame),
+            dtype=None,
+            ensure_all_finite=False,
+        )
+        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(self.n_features_in_)])
+        return pd.DataFrame(checked).set_axis(names, axis=1).reset_index(drop=True)
+
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Rows of one of `groups` stay together when validation rows are cut."""
+        check_consistent_length(X, y, groups)
+        frame = self._frame(X, reset=True)
+        extra = {_TARGET: column_or_1d(y, warn=True)} | (
+            {} if groups is None else {_GROUP: np.asarray(groups)}
+        )
+        self.model_ = fit(
+            self.method,
+            frame.assign(**extra),
+            device=self.device,
+            target=_TARGET,
+            features=list(frame.columns),
+            group=None if groups is None else _GROUP,
+            set=self.hyperparameters,
+            trials=self.trials,
+            epochs=self.epochs,
+            conformal=self.conformal,
+            val_fraction=self.val_fraction,
+            seed=self.random_state,
+        )
+        return self
+
+    def _predictions(self, X: ArrayLike, level: float = 0.9) -> pd.DataFrame:
+        check_is_fitted(self)
+        return self.model_.predict(self._frame(X, reset=False), level)
+
+    def predict(
+        self, X: ArrayLike, return_std: bool = False, return_interval: float | None = None
+    ) -> NDArray[np.float64] | tuple[NDArray[np.float64], ...]:
+        """The mean. `return_std` adds the std, and a level as `return_interval` adds its [rows, 2] bounds.
+
+        A Pipeline passes both keywords on.
+        """
+        columns = self._predictions(X, 0.9 if return_interval is None else return_interval)
+        asked = ["std"] * return_std + [["lower", "upper"]] * (return_interval is not None)
+        mean, *more = (columns[names].to_numpy(copy=True) for names in ["mean", *asked])
+        return (mean, *more) if more else mean
+
+    def predict_interval(self, X: ArrayLike, level: float = 0.9) -> NDArray[np.float64]:
+        """The central interval of `level`, [rows, 2]."""
+        return self._predictions(X, level)[["lower", "upper"]].to_numpy(copy=True)

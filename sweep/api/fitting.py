@@ -1,0 +1,111 @@
+"""One method, fitted in this process: no Ray, no MLflow and no folder."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from methods.core.plan import Outcome
+from methods.core.rows import Rows
+from methods.running.trainable import method_class
+from methods.running.trial import run_trial
+from sweep.common.errors import InputError, SweepError, warn_of
+from sweep.data.options import DataOptions
+from sweep.images.prepare import with_images
+from sweep.models.model import Model
+from sweep.planning.options import LaunchOptions
+from sweep.planning.plan import Plan, draft_plan
+from sweep.results.ledger import Trial
+from sweep.results.scoring import calibrated
+from sweep.tuning.jobs import Job, saved_model, trial_plan
+from sweep.tuning.search import MethodSearch
+
+_FLAGS = {
+    *DataOptions.model_fields.keys() - {"test_fraction", "slice"},
+    *("method", "data", "plugin", "set", "space", "metric"),
+    *("trials", "trial_seed", "sampler", "epochs", "no_early_stopping", "precision"),
+}
+
+
+def _plan_without_test_rows(options: LaunchOptions) -> Plan:
+    """Nothing is scored, so the rows that a sweep would test on validate, unless the user marked them."""
+    half = options.val_fraction / 2
+    fractions = {"test_fraction": half} if options.folds else {"val_fraction": half, "test_fraction": half}
+    plan = draft_plan(options if options.split_column else options.model_copy(update=fractions))
+    dataset = with_images(plan.dataset)
+    # Trials are never shown test images, and folds are drawn from the train and val rows alone.
+    if not (options.split_column or options.folds or dataset.image):
+        test = dataset.held_out["test"]
+        spare = Rows(test.x, dataset.target_scale.standardise(test.y), test.groups)
+        dataset = dataclasses.replace(dataset, val=dataset.val.join(spare))
+    return dataclasses.replace(plan, dataset=dataset)
+
+
+@contextlib.contextmanager
+def _float32_by_default() -> Iterator[None]:
+    """Users of Gaussian processes often make float64 torch's default."""
+    theirs = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(theirs)
+
+
+def _best_trial(plan: Plan, device: torch.device) -> tuple[Job, Outcome]:
+    [(name, space)] = plan.spaces.items()
+    search = MethodSearch(
+        space, plan.shape, plan.metrics, plan.options.seed, plan.options.sampler == "random"
+    )
+    best, score_to_beat, error = None, None, None
+    for number in range(plan.trials or 1):
+        config, seed = search.suggest(number), plan.first_seed + number
+        job = Job(
+            name,
+            number,
+            config,
+            trial_plan(
+                plan, seed, pruning_thresholds=search.pruning_thresholds(number), score_to_beat=score_to_beat
+            ),
+        )
+        outcome = run_trial(
+            method_class(name), space.entry.config(**config), plan.dataset.for_trials(), job.plan, device
+        )
+        trial = Trial(
+            name,
+            number,
+            seed,
+            config,
+            0,
+            outcome.state,
+            val=outcome.val,
+            checkpoints=outcome.history.checkpoints,
+        )
+        search.observe(trial)
+        error = outcome.error or error
+        if outcome.models and trial.loss(plan.metrics[0]) != score_to_beat:
+            best, score_to_beat = (job, outcome), trial.loss(plan.metrics[0])
+    if best is None:
+        raise SweepError(f"{name} could not be fitted: {error}")
+    return best
+
+
+def fit(method: str, data: str | Path | pd.DataFrame, *, device: str = "cpu", **flags: Any) -> Model:
+    """Fit one method's defaults here, with no Ray or MLflow. More `trials` tune it, one after another.
+
+    The keywords are those of `run` that concern the data, the training and the search.
+    """
+    options = LaunchOptions.from_keywords({"trials": 1} | flags | {"method": method, "data": data})
+    if others := sorted(options.model_fields_set - _FLAGS):
+        raise InputError(f"fit takes no {others[0]}, because it runs no sweep. Use sweep.run.")
+    plan = _plan_without_test_rows(options.completed())
+    if len(plan.spaces) != 1:
+        raise InputError(f"fit takes one method, not {method!r}. sweep.run compares several.")
+    warn_of(plan.dataset.notes)
+    with _float32_by_default():
+        saved = saved_model(plan, *_best_trial(plan, torch.device(device)))
+    return Model(calibrated(saved, plan.dataset))

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, files, signals, the environment, plug-ins and URIs."""

@@ -1,0 +1,121 @@
+"""A fitted model with its preprocessing."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike, NDArray
+from scipy import special
+
+from methods.core.columns import in_chunks, prediction_columns
+from methods.core.metrics import INTERVAL_LEVEL, Column
+from methods.core.predictive.base import Predictive
+from sweep.common.errors import warn_of
+from sweep.data.encode import Encoder
+from sweep.data.options import ReadOptions
+from sweep.images.frozen import Extractor
+from sweep.models.predictor import Predictor
+from sweep.models.request import PredictionRequest
+from sweep.models.saved_model import PREDICTION_COLUMNS, SavedModel, find_model
+from sweep.models.uncertain_inputs import NoisePlan, NoiseRequest, plan_noise
+from sweep.tables.read import read_table
+from sweep.tables.table import Table
+
+# Samples interpolate between the quantiles at these normal scores.
+_SAMPLING_GRID = np.linspace(-4.5, 4.5, 181)
+
+
+class Model:
+    """What `load_model` and `fit` return. `method`, `target` and `features` say what it is."""
+
+    def __init__(self, saved: SavedModel) -> None:
+        self._saved, self._predictor = saved, Predictor(saved)
+        self._extractor: Extractor | None = None
+        self.method: str = saved.method
+        self.target: str = saved.target
+        self.features: list[str] = saved.encoder.feature_names
+
+    def __repr__(self) -> str:
+        return f"Model({self.method!r}, target={self.target!r}, features={self.features})"
+
+    def predict(
+        self,
+        data: pd.DataFrame | str | Path,
+        level: float = INTERVAL_LEVEL,
+        quantiles: Sequence[float] = (),
+        exceeds: float | Sequence[float] = (),
+        *,
+        input_std: Mapping[str, float | str] | None = None,
+        propagation: str | None = None,
+        input_covariance: pd.DataFrame | ArrayLike | None = None,
+        input_degrees_of_freedom: float | None = None,
+    ) -> pd.DataFrame:
+        """The prediction columns for each row of a DataFrame or a file, in the target's units.
+
+        `lower` and `upper` bound the central interval of `level`. Each of `quantiles` adds a column such as
+        `q0.1`, and each of `exceeds` one such as `p_above_64`. A value that the method lacks is NaN.
+
+        `input_std` gives features' noise in their units, each as a number or a column's name, and
+        `propagation` the rule that carries it through (default: monte_carlo). `input_covariance` may take
+        its place: a DataFrame labelled by feature, or an array over `features`, perhaps one for each row.
+        `input_degrees_of_freedom` makes the noise Student t.
+        """
+        questions = PredictionRequest.checked(level, quantiles, exceeds)
+        input_std = input_std.to_dict() if isinstance(input_std, pd.Series) else input_std
+        request = NoiseRequest(input_std, propagation, input_covariance, input_degrees_of_freedom)
+        table = read_table(data, ReadOptions(), self.features)
+        answers = self.answer(table, questions, plan_noise(self._saved, table, request))
+        warn_of(table.notes)
+        return answers.set_axis(data.index) if isinstance(data, pd.DataFrame) else answers
+
+    def sample(self, data: pd.DataFrame | str | Path, count: int = 100, seed: int = 0) -> NDArray[np.float64]:
+        """Draws of the target, [rows, count], independent between rows. --conformal does not change them."""
+        table = read_table(data, ReadOptions(), self.features)
+        x = self._encode(self._predictor.noise.encoder, table)
+        warn_of(table.notes)
+
+        def quantiles_of(rows: slice) -> dict[str, Column]:
+            predictive = self._predictor.standardised(x[rows])
+            return {
+                "grid": torch.stack([predictive.quantile(p) for p in special.ndtr(_SAMPLING_GRID)], 1).numpy()
+            }
+
+        grids, rng = in_chunks(len(x), quantiles_of)["grid"], np.random.default_rng(seed)
+        draws = np.stack([np.interp(rng.standard_normal(count), _SAMPLING_GRID, grid) for grid in grids])
+        return self._saved.target_scale.to_units(draws)
+
+    def save(self, path: str | Path) -> None:
+        """Write the model to a folder, which `load_model` and `uqsweep predict` take."""
+        self._saved.write(Path(path).expanduser())
+
+    def answer(self, table: Table, questions: PredictionRequest, noise: NoisePlan) -> pd.DataFrame:
+        def columns_of(predictive: Predictive, rows: slice) -> dict[str, Column]:
+            columns = prediction_columns(predictive, questions.level)
+            if predictive.has_intervals:
+                for name, probability in questions.quantiles.items():
+                    columns[name] = predictive.quantile(probability).numpy()
+                for name, threshold in questions.thresholds.items():
+                    columns[name] = 1 - predictive.cdf(torch.full_like(predictive.mean, threshold)).numpy()
+            return columns
+
+        encoder = noise.encoder
+        frame = pd.DataFrame(self._predictor.tabulate(self._encode(encoder, table), columns_of, noise))
+        frame = frame.reindex(columns=[*PREDICTION_COLUMNS, *questions.quantiles, *questions.thresholds])
+        return frame.assign(outside_training=encoder.outside_training(table))
+
+    def _encode(self, encoder: Encoder, table: Table) -> NDArray[np.float32]:
+        x, image = encoder.transform(table), encoder.image
+        if image is None:
+            return x
+        if image.frozen is None:
+            self._predictor.show(image.bank(table))
+            return x
+        self._extractor = self._extractor or Extractor.load(image)
+        return np.hstack([x[:, :-1], self._extractor.features(image.bank(table), np.arange(len(x)))])
+
+
+def load_model(path: str | Path, method: str | None = None) -> Model:
+    """The model in a model's folder; or in a sweep's folder, `method`'s or else the winner's."""
+    return Model(SavedModel.read(find_model(path, method)))

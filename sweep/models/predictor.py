@@ -1,0 +1,90 @@
+"""A saved model's distributions for rows that are already encoded."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from methods.core.columns import in_chunks, scored_columns
+from methods.core.image_bank import ImageBank
+from methods.core.inputs import predict_rows
+from methods.core.method import Method
+from methods.core.metrics import Column
+from methods.core.predictive.base import Predictive
+from methods.core.predictive.conformal import Conformal, Ruler
+from methods.core.predictive.pool import pooled
+from methods.core.predictive.units import in_units
+from methods.propagation.input_noise import InputNoise
+from methods.running.trainable import method_class
+from sweep.common.errors import InputError
+from sweep.models.saved_model import Part, SavedModel, State, damaged
+from sweep.models.uncertain_inputs import NoisePlan
+from sweep.planning.ranges import find_method
+
+
+def _restore(part: Part, state: State) -> Method:
+    config_class, config = find_method(part.method).config, None
+    try:
+        config = config_class(**part.config)
+        return method_class(part.method).restore(config, part.shape, part.seed, state)
+    except (RuntimeError, ValueError, KeyError) as error:
+        # Most often a backbone whose plug-in is not loaded.
+        if config and (violation := config.constraint_violation(part.shape)):
+            raise InputError(f"This {part.method} model cannot be loaded: {violation}.") from None
+        raise damaged("its folder", error) from None
+
+
+class Predictor:
+    def __init__(self, saved: SavedModel, images: ImageBank | None = None) -> None:
+        """`images` are those that the encoded rows number."""
+        self._saved, self.noise = saved, NoisePlan.as_launched(saved)
+        self._parts = [_restore(part, state) for part, state in zip(saved.parts, saved.states, strict=True)]
+        if images:
+            self.show(images)
+
+    def show(self, images: ImageBank) -> None:
+        for part in self._parts:
+            part.show(images)
+
+    def standardised(
+        self, x: NDArray[np.float32], plan: NoisePlan | None = None, rows: slice = slice(None)
+    ) -> Predictive:
+        plan, inputs, noise = plan or self.noise, torch.tensor(x[rows], dtype=torch.float64), None
+        if plan.covariance is not None:
+            noise = InputNoise(plan.columns, torch.tensor(plan.covariance[rows]), plan.degrees_of_freedom)
+        elif plan.rule:
+            noise = InputNoise.independent(plan.columns, inputs.chunk(2, dim=1)[1])
+            noise = replace(noise, degrees_of_freedom=plan.degrees_of_freedom)
+        members = [predict_rows(part, inputs, plan.rule, noise) for part in self._parts]
+        return pooled(members, [part.weight for part in self._saved.parts])
+
+    def scored_columns(self, x: NDArray[np.float32], y: Column) -> dict[str, Column]:
+        return self.tabulate(x, lambda predictive, rows: scored_columns(predictive, y[rows]))
+
+    def moments(self, x: NDArray[np.float32]) -> dict[str, Column]:
+        return self.tabulate(x, lambda p, _: {"mean": p.mean.numpy(), "std": p.variance.sqrt().numpy()})
+
+    def conformal_scores(self, x: NDArray[np.float32], y: Column) -> list[float]:
+        truth = torch.tensor(self._saved.target_scale.standardise(y))
+        scores = in_chunks(
+            len(x), lambda rows: {"score": Ruler(self.standardised(x[rows])).score(truth[rows]).numpy()}
+        )
+        return np.sort(scores["score"]).tolist()
+
+    def tabulate(
+        self,
+        x: NDArray[np.float32],
+        columns_of: Callable[[Predictive, slice], dict[str, Column]],
+        noise: NoisePlan | None = None,
+    ) -> dict[str, Column]:
+        scale, scores = self._saved.target_scale, self._saved.conformal_scores
+
+        def chunk(rows: slice) -> dict[str, Column]:
+            predictive = self.standardised(x, noise, rows)
+            if scores is None:
+                return columns_of(in_units(predictive, scale), rows)
+            return columns_of(Conformal(predictive, scale, torch.tensor(scores, dtype=torch.float64)), rows)
+
+        return in_chunks(len(x), chunk)

@@ -1,0 +1,53 @@
+"""What a prediction is asked for, beyond its mean and spread."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sweep.common.errors import InputError
+
+Numbers = float | str | Iterable[float | str]
+
+
+def _numbers(given: Numbers, flag: str) -> list[float]:
+    entries = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
+    parts = [part for entry in entries for part in str(entry).split(",")]
+    try:
+        numbers = [float(part) for part in parts]
+    except ValueError:
+        numbers = [math.nan]
+    if not all(map(math.isfinite, numbers)):
+        raise InputError(f"{flag} takes numbers joined by commas, not {','.join(parts)!r}.")
+    return numbers
+
+
+def check_probability(value: float, flag: str) -> float:
+    if not 0 < value < 1:
+        raise InputError(f"{flag} must be between 0 and 1, such as 0.9, not {value:g}.")
+    return value
+
+
+def _spelt(number: float) -> str:
+    return np.format_float_positional(number, trim="-")
+
+
+@dataclass(frozen=True)
+class PredictionRequest:
+    level: float
+    # By the name of the column that answers each.
+    quantiles: dict[str, float]
+    thresholds: dict[str, float]
+
+    @classmethod
+    def checked(cls, level: float, quantiles: Numbers, exceeds: Numbers) -> Self:
+        return cls(
+            check_probability(level, "--level"),
+            {
+                f"q{_spelt(p)}": check_probability(p, "--quantiles")
+                for p in _numbers(quantiles, "--quantiles")
+            },
+            {f"p_above_{_spelt(value)}": value for value in _numbers(exceeds, "--exceeds")},
+        )

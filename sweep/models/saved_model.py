@@ -1,0 +1,166 @@
+"""A model's folder: model.json and weights.safetensors. Reading it runs no code, and needs no torch.
+
+A frozen backbone adds frozen.safetensors.
+"""
+
+import json
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import safetensors.numpy
+from pydantic import BaseModel, ConfigDict, Field
+from safetensors import SafetensorError, safe_open
+
+from methods.core.rows import TargetScale
+from search_spaces.propagation import Rule
+from search_spaces.space import Shape
+from sweep.common.errors import InputError, first_line, suggest
+from sweep.common.files import replace_file
+from sweep.data.encode import Encoder
+from sweep.images.spec import FROZEN_FILE
+from sweep.planning.ranges import find_method
+from sweep.results.ledger import LEDGER, Ledger
+
+FORMAT = 1
+PREDICTION_COLUMNS = ("mean", "std", "epistemic_std", "aleatoric_std", "propagated_std", "lower", "upper")
+_DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
+
+State = dict[str, Any]
+
+
+class Part(BaseModel):
+    """One fitted method. A model mixes its parts by their weights; most have one part."""
+
+    method: str
+    config: dict[str, Any]
+    seed: int
+    shape: Shape
+    weight: float = 1.0
+    # The cross-validation fold that it did not train on.
+    fold: int | None = None
+
+
+class SavedModel(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format: Literal[1] = 1
+    method: str
+    target: str
+    target_scale: TargetScale
+    encoder: Encoder
+    parts: list[Part] = Field(min_length=1)
+    # The calibration rows' scores, sorted, if the intervals are conformal.
+    conformal_scores: list[float] | None = None
+    # How `encoder.input_std` is carried through the parts that do not account for it.
+    propagation: Rule | None = None
+    _states: list[State]
+
+    @property
+    def encoder_in_use(self) -> Encoder:
+        """A model that makes no use of the sweep's input stds does not ask a table for them."""
+        takes_stds = any(find_method(part.method).config.input_std != "ignored" for part in self.parts)
+        return self.encoder if takes_stds or self.propagation else self.encoder.with_stds({})
+
+    @property
+    def states(self) -> list[State]:
+        """Each part's arrays."""
+        return self._states
+
+    def with_states(self, states: list[State]) -> Self:
+        self._states = states
+        return self
+
+    def of_fold(self, fold: int) -> Self:
+        kept = [number for number, part in enumerate(self.parts) if part.fold == fold]
+        copy = self.model_copy(update={"parts": [self.parts[number] for number in kept]})
+        return copy.with_states([self.states[number] for number in kept])
+
+    @staticmethod
+    def mixture(name: str, members: list[tuple["SavedModel", float]]) -> "SavedModel":
+        """Models of one sweep, mixed by their weights."""
+        parts = [
+            part.model_copy(update={"weight": part.weight * float(weight)})
+            for model, weight in members
+            for part in model.parts
+        ]
+        mixed = members[0][0].model_copy(update={"method": name, "parts": parts, "conformal_scores": None})
+        return mixed.with_states([state for model, _ in members for state in model.states])
+
+    def write(self, folder: Path) -> None:
+        arrays = {
+            f"{number}/{name}": value
+            for number, state in enumerate(self.states)
+            for name, value in state.items()
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        replace_file(folder / _WEIGHTS, safetensors.numpy.save(arrays))
+        if (frozen := self.encoder.image and self.encoder.image.frozen) and frozen.weights:
+            _link_or_copy(frozen.weights, folder / FROZEN_FILE)
+        self.write_description(folder)
+
+    def write_description(self, folder: Path) -> None:
+        replace_file(folder / _DESCRIPTION, self.model_dump_json(indent=2))
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            description = json.loads((folder / _DESCRIPTION).read_bytes())
+            if description["format"] > FORMAT:
+                raise InputError(f"{folder} was saved by a newer uqsweep. Upgrade uqsweep to load it.")
+            model = cls.model_validate(description)
+            states: list[State] = [{} for _ in model.parts]
+            for key, value in safetensors.numpy.load((folder / _WEIGHTS).read_bytes()).items():
+                number, _, name = key.partition("/")
+                states[int(number)][name] = value
+            if frozen := model.encoder.image and model.encoder.image.frozen:
+                frozen.weights = folder.absolute() / FROZEN_FILE
+                with safe_open(frozen.weights, "numpy"):
+                    pass
+        except InputError:
+            raise
+        except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
+            raise damaged(folder, error) from None
+        return model.with_states(states)
+
+
+def _link_or_copy(source: Path, destination: Path) -> None:
+    """All of a sweep's models share one frozen backbone, and so they share its disk space."""
+    if destination.exists() and destination.samefile(source):
+        return
+    destination.unlink(missing_ok=True)
+    try:
+        destination.hardlink_to(source)
+    except OSError:
+        replace_file(destination, source.read_bytes())
+
+
+def damaged(where: object, error: Exception) -> InputError:
+    return InputError(
+        f"The model in {where} is damaged or incomplete ({first_line(error)}). Copy the whole folder again."
+    )
+
+
+def find_model(path: str | Path, method: str | None = None) -> Path:
+    """The model's folder, from it, from a method's folder, or from a sweep's: there, the winner's."""
+    path = Path(path).expanduser()
+    if (path / LEDGER).is_file():
+        ledger = Ledger.read(path)
+        available = ledger.ranking()
+        if not available:
+            raise InputError(f"The sweep in {path} has no model yet. Run its command again to resume it.")
+        name = available[0] if method is None else method.strip().lower()
+        if name not in available:
+            raise InputError(f"The sweep in {path} has no model of {method!r}. {suggest(name, available)}")
+        if ledger.settings.get("conformal") and not ledger.methods[name].is_scored:
+            raise InputError(
+                f"The sweep in {path} has not recalibrated its {name} model yet. "
+                "Run its command again to finish it."
+            )
+        return path / name / "model"
+    for folder in (path, path / "model"):
+        if (folder / _DESCRIPTION).is_file():
+            if method is not None and (held := SavedModel.read(folder).method) != method.strip().lower():
+                raise InputError(f"{folder} holds a model of {held}, not {method}. Give the sweep's folder.")
+            return folder
+    problem = "holds neither a sweep nor a model" if path.exists() else "does not exist"
+    raise InputError(f"{path} {problem}. Give the folder that `launch` printed.")

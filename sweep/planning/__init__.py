@@ -1,0 +1,1 @@
+"""From flags to a checked plan. Nothing here imports torch or Ray."""

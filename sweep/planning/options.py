@@ -1,0 +1,167 @@
+"""Every flag of `launch`. The command line, a --config file and `sweep.run` all fill this one model."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from cyclopts import Parameter
+from pydantic import Field, ValidationError, field_validator
+
+from sweep.common.errors import InputError, invalid_option
+from sweep.data.options import DataOptions
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION = (
+    r"(\d+(?:\.\d+)?)\s*(?:(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:(?:ou)?rs?)?|(d)(?:ays?)?)\s*"
+)
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from 90, 10m or 1h30m."""
+    spelled = text.strip().lower()
+    if re.fullmatch(r"\d+(\.\d+)?", spelled):
+        spelled += "s"
+    if re.fullmatch(f"(?:{_DURATION})+", spelled):
+        parts = re.findall(_DURATION, spelled)
+        if seconds := sum(float(number) * _SECONDS["".join(unit)] for number, *unit in parts):
+            return seconds
+    raise InputError(f"--time-budget cannot be {text!r}. Write a length of time, such as 90s, 10m or 1h30m.")
+
+
+def split_commas(entries: list[str]) -> list[str]:
+    """Names from `A,B` and from repeated flags, in lower case and without repeats."""
+    names = (name.strip().lower().replace("-", "_") for entry in entries for name in entry.split(","))
+    return list(dict.fromkeys(name for name in names if name))
+
+
+class LaunchOptions(DataOptions):
+    method: list[str] = []
+    """The methods to tune, as A,B, or `all`. `uqsweep spaces` lists them."""
+    data: Annotated[Any, Parameter(converter=lambda _, tokens: tokens[0].value, n_tokens=1)] = "storms"
+    """A table, an image set's folder, or the name of a built-in set."""
+
+    plugin: list[str] = []
+    """A Python file or module with your own methods, backbones or data sets. Repeatable."""
+
+    trials: int | None = Field(None, ge=1)
+    """Trials for each method. Default: 20, or as many as fit in --time-budget."""
+    time_budget: str | None = None
+    """Trial time for each method, such as 10m. A trial that has begun runs to its end."""
+    epochs: int | None = Field(None, ge=1)
+    """Most epochs in a trial. Default: from 1000 on tiny tables down to 10 on large ones."""
+    no_early_stopping: bool = False
+    """Turn off both pruning and patience."""
+    sampler: Literal["tpe", "random"] = "tpe"
+    """How configurations are proposed: by Optuna's TPE, or at random."""
+    metric: list[str] = Field(["crps"], min_length=1)
+    """The validation objective, crps by default. With A,B, the first chooses from their Pareto front."""
+    set: list[str] = []
+    """Pin a hyperparameter, as NAME=VALUE or METHOD.NAME=VALUE. Repeatable."""
+    space: Annotated[Any, Parameter(converter=lambda _, tokens: tokens[0].value, n_tokens=1)] = None
+    """A YAML file of search ranges that replace the documented ones."""
+    config: str | None = None
+    """A YAML file with any of these flags. Flags on the command line win."""
+    trial_seed: int | None = Field(None, ge=0, lt=2**31)
+    """The seed of trial 0, to repeat a recorded trial; trial n adds n. Default: --seed."""
+    repeats: int | None = Field(None, ge=1)
+    """Retrain each chosen configuration with this many new seeds, and report the spread."""
+    refit: bool = False
+    """Also save the winner retrained on the train and val rows, as refit/."""
+    stack: bool = False
+    """Add the method `stack`: the best mixture of the chosen models."""
+    abstain_above: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """Also score keeping only the rows whose predicted std is at most this."""
+    out: str | None = None
+    """The sweep's folder. The same command resumes it. Default: sweeps/DATA-TARGET."""
+
+    address: str | None = None
+    """A Ray cluster, as HOST:PORT or `auto`. Default: RAY_ADDRESS, else a private Ray on this machine."""
+    storage: str | None = None
+    """A folder or URI that all nodes share. Only images and --workers-per-trial need it."""
+    cpus_per_trial: float = Field(1, gt=0)
+    """CPUs for each worker of a trial."""
+    gpus_per_trial: float | None = Field(None, ge=0)
+    """GPUs for each worker of a trial; fractions share one. Default: from what the cluster has."""
+    workers_per_trial: int = Field(1, ge=1)
+    """Train each trial on this many workers, with Ray Train. For large models only."""
+    precision: Literal["float32", "tf32", "bf16"] = "float32"
+    """The arithmetic of networks' training steps. GP solves and predictions stay in float64."""
+    max_concurrent: int | None = Field(None, ge=1)
+    """Most trials at once. Default: as many as fit. With 1, a CPU sweep repeats exactly."""
+
+    tracking_uri: str | None = None
+    """The MLflow store. Default: MLFLOW_TRACKING_URI, else sqlite:///mlflow.db."""
+    experiment: str | None = Field(None, min_length=1, max_length=256)
+    """The MLflow experiment. Default: DATA-TARGET."""
+    dry_run: bool = False
+    """Read the data, check everything and print the plan. Start nothing and write nothing."""
+    as_json: Annotated[bool, Parameter(name="--json")] = False
+    """Print only summary.json on standard output."""
+
+    @field_validator("out", "config", "storage", mode="before")
+    @classmethod
+    def _path_as_text(cls, value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @field_validator("plugin", mode="before")
+    @classmethod
+    def _paths_as_text(cls, value: Any) -> Any:
+        return [cls._path_as_text(entry) for entry in (value if isinstance(value, list | tuple) else [value])]
+
+    @field_validator("set", mode="before")
+    @classmethod
+    def _mapping_as_pins(cls, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            return value
+        pins = []
+        for name, pinned in value.items():
+            inner = pinned if isinstance(pinned, Mapping) else {None: pinned}
+            pins += [f"{name}{f'.{key}' if key else ''}={item}" for key, item in inner.items()]
+        return pins
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[Any, Any], source: str = "") -> Self:
+        """Names may be spelt as flags or as Python keywords. `source` says where they came from."""
+        given = {
+            str(name).strip().lstrip("-").lower().replace("-", "_"): value
+            for name, value in keywords.items()
+            if value is not None
+        }
+        if "json" in given:
+            given["as_json"] = given.pop("json")
+        if isinstance(given.get("early_stopping"), bool):
+            given["no_early_stopping"] = not given.pop("early_stopping")
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            raise invalid_option(error, cls.model_fields, source) from None
+
+    def given(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
+    def completed(self) -> Self:
+        """With --config read, the plug-ins loaded, and what a plug-in's data set brings filled in."""
+        from sweep.common.plugins import load_plugins, with_registered_data
+
+        options = self.with_config_file()
+        load_plugins(options.plugin)
+        data, flags = with_registered_data(options.data)
+        return (
+            options if data is options.data else self.from_keywords(flags | options.given() | {"data": data})
+        )
+
+    def with_config_file(self) -> Self:
+        if self.config is None:
+            return self
+        from sweep.planning.yaml_file import read_mapping
+
+        stored = self.from_keywords(read_mapping(self.config, "--config"), f" in {self.config}")
+        # A flag that pins a name for all methods also wins over the file's pin for one.
+        pinned = split_commas([pin.partition("=")[0] for pin in self.set])
+        kept = [
+            pin
+            for pin in stored.set
+            if pin.partition("=")[0].rpartition(".")[2].strip().lower() not in pinned
+        ]
+        return self.from_keywords(stored.given() | self.given() | {"set": kept + self.set})

@@ -1,0 +1,160 @@
+"""From flags to a checked plan. Every input error is found here, before torch or Ray is imported."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from methods.core.metrics import METRICS, NOT_OBJECTIVES, POINT_METRICS
+from methods.core.plan import default_epochs
+from search_spaces.catalog import all_methods
+from search_spaces.space import Choices, Shape
+from sweep.common.errors import InputError, suggest
+from sweep.common.uris import resolve_tracking_uri
+from sweep.data.build import build_dataset
+from sweep.data.dataset import Dataset
+from sweep.planning.options import LaunchOptions, parse_duration, split_commas
+from sweep.planning.ranges import MethodSpace, build_spaces, find_method
+
+DEFAULT_TRIALS = 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    options: LaunchOptions
+    dataset: Dataset
+    spaces: dict[str, MethodSpace]
+    # Method → why `all` left it out.
+    skipped: dict[str, str]
+    metrics: list[str]
+    trials: int | None
+    seconds: float | None
+    epochs: int
+    address: str | None
+    tracking_uri: str
+
+    @property
+    def shape(self) -> Shape:
+        return _largest_shape(self.dataset, self.options.refit)
+
+    @property
+    def abstain_above(self) -> float | None:
+        return self.options.abstain_above or self.dataset.abstain_above
+
+    @property
+    def title(self) -> str:
+        return f"{self.dataset.name}-{self.dataset.target}"
+
+    @property
+    def first_seed(self) -> int:
+        return self.options.seed if self.options.trial_seed is None else self.options.trial_seed
+
+    def settings(self) -> dict[str, Any]:
+        """What makes trials comparable, by flag. A folder resumes only with the same."""
+        return self.dataset.settings() | {
+            "metric": self.metrics,
+            "epochs": self.epochs,
+            "no-early-stopping": self.options.no_early_stopping,
+            "trial-seed": self.options.trial_seed,
+            "precision": None if self.options.precision == "float32" else self.options.precision,
+        }
+
+
+def _largest_shape(dataset: Dataset, refit: bool) -> Shape:
+    """The most rows that any of the sweep's models trains on."""
+    rows = len(dataset.train)
+    if refit or dataset.folds is not None:
+        rows += len(dataset.val) - (
+            0 if refit or dataset.folds is None else int(np.bincount(dataset.folds).min())
+        )
+    return replace(dataset.shape, rows=rows)
+
+
+def _check_metrics(names: list[str]) -> list[str]:
+    for name in names:
+        if name not in METRICS:
+            raise InputError(f"There is no metric {name!r}. {suggest(name, METRICS)}")
+    if not 1 <= len(names) <= 2:
+        raise InputError("--metric takes one name, or two for a Pareto front.")
+    if names[0] in NOT_OBJECTIVES:
+        raise InputError(
+            f"--metric {names[0]} cannot choose a model, because a useless one wins it. "
+            f"Use crps, nll or interval_score, or put it second: --metric crps,{names[0]}."
+        )
+    return names
+
+
+def _check_cluster_flags(options: LaunchOptions, address: str | None) -> None:
+    gpus = options.gpus_per_trial or 0
+    if address and address.startswith("ray://"):
+        raise InputError(
+            "A ray:// address would run the sweep away from its folder. "
+            "Run on a node of the cluster with --address auto, or use `ray job submit`."
+        )
+    for flag, amount in (("--gpus-per-trial", gpus), ("--cpus-per-trial", options.cpus_per_trial)):
+        if amount % 1 and not 0.001 <= amount < 1:
+            raise InputError(f"{flag} must be a whole number, or a fraction from 0.001 to 1.")
+    if gpus > 1:
+        raise InputError(
+            f"A worker uses one GPU. For {gpus:g} GPUs in a trial, "
+            f"give --workers-per-trial {gpus:g} --gpus-per-trial 1."
+        )
+    if 0 < gpus < 1 and options.workers_per_trial > 1:
+        raise InputError("The workers of one trial cannot share a GPU. Give --gpus-per-trial 1 or 0.")
+
+
+def _why_unsuited(space: MethodSpace, metrics: list[str], shape: Shape, conformal: bool) -> str | None:
+    lacking = [name for name in metrics if name not in POINT_METRICS]
+    if space.entry.spread == "none" and lacking:
+        return f"a point forecast has no {lacking[0]}; use --metric crps, or another method"
+    if space.entry.spread == "none" and conformal and space.propagation:
+        return "a row without noise would have no spread to recalibrate; drop --conformal or --propagation"
+    if shape.image and not space.entry.config.reads_images:
+        return "it cannot read images itself; add --frozen-backbone resnet18, which makes features of them"
+    return space.constraint_violation(space.first_trial(), shape)
+
+
+def draft_plan(options: LaunchOptions) -> Plan:
+    """A plan whose images are not decoded yet, because their cache belongs in the sweep's folder."""
+    names = split_commas(options.method)
+    if not names:
+        raise InputError(f"Say which method to tune: --method all, or any of {', '.join(all_methods())}.")
+    if "stack" in names:
+        raise InputError("stack mixes the other methods' models. Name those in --method, and add --stack.")
+    named = [find_method(name) for name in names if name != "all"]
+    spaces = build_spaces(
+        list(all_methods().values()) if "all" in names else named, options.set, options.space
+    )
+    for space in spaces.values() if options.target_transform else ():
+        for name in space.entry.config.in_target_units:
+            if space.searches[name] != Choices(None):
+                raise InputError(
+                    f"{name} is in the target's units, so it cannot go with --target-transform. Drop one."
+                )
+    metrics = _check_metrics(split_commas(options.metric))
+    seconds = parse_duration(options.time_budget) if options.time_budget is not None else None
+    address = options.address or os.environ.get("RAY_ADDRESS") or None
+    _check_cluster_flags(options, address)
+    tracking_uri = resolve_tracking_uri(options.tracking_uri)
+
+    dataset = build_dataset(options.data, options)
+    spaces = {name: replace(space, propagation=options.propagation) for name, space in spaces.items()}
+    skipped = {}
+    for name, space in spaces.items():
+        if reason := _why_unsuited(space, metrics, _largest_shape(dataset, options.refit), options.conformal):
+            if space.entry in named:
+                raise InputError(f"{name} cannot run: {reason.rstrip('.')}.")
+            skipped[name] = reason.rstrip(".")
+    return Plan(
+        options=options,
+        dataset=dataset,
+        spaces={name: space for name, space in spaces.items() if name not in skipped},
+        skipped=skipped,
+        metrics=metrics,
+        trials=options.trials or (None if seconds else DEFAULT_TRIALS),
+        seconds=seconds,
+        epochs=options.epochs or default_epochs(len(dataset.train), images=bool(dataset.image)),
+        address=None if address == "local" else address,
+        tracking_uri=tracking_uri,
+    )

@@ -1,0 +1,172 @@
+"""A method's search space, after the user's --space and --set."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from search_spaces.catalog import Entry, all_methods
+from search_spaces.propagation import Rule, refusal
+from search_spaces.space import Choices, Config, Range, Search, Shape
+from sweep.common.errors import InputError, suggest
+
+
+@dataclass(frozen=True)
+class MethodSpace:
+    entry: Entry
+    ranges: dict[str, Search] = field(default_factory=dict)
+    pins: dict[str, Any] = field(default_factory=dict)
+    # Why it cannot take a pin that other chosen methods take.
+    refusal: str | None = None
+    propagation: Rule | None = None
+
+    @functools.cached_property
+    def searches(self) -> dict[str, Search]:
+        """Every hyperparameter's range. One that is pinned or not searched has one choice."""
+        documented = {name: item.search for name, item in self.entry.config.hyperparameters().items()}
+        return documented | self.ranges | {name: Choices(value) for name, value in self.pins.items()}
+
+    def first_trial(self) -> dict[str, Any]:
+        """The defaults and the pins. A default outside the user's own range moves to its nearest end."""
+        defaults = self.entry.config().model_dump()
+        return (
+            defaults
+            | {name: search.nearest(defaults[name]) for name, search in self.ranges.items()}
+            | self.pins
+        )
+
+    def constraint_violation(self, values: dict[str, Any], shape: Shape) -> str | None:
+        if self.refusal:
+            return self.refusal
+        config = self.entry.config(**values)
+        rule = self.propagation if config.input_std == "ignored" else None
+        return config.constraint_violation(shape) or (
+            refusal(rule, config, len(shape.noisy)) if rule else None
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """What the user changed, by flag. A method resumes only with the same."""
+        ranges = {f"space {self.entry.name}.{name}": search.to_json() for name, search in self.ranges.items()}
+        return ranges | {f"set {self.entry.name}.{name}": value for name, value in self.pins.items()}
+
+
+def _key(name: Any) -> str:
+    return str(name).strip().lower().replace("-", "_")
+
+
+def find_method(name: str) -> Entry:
+    if _key(name) not in all_methods():
+        hint = f"{suggest(name, all_methods())} A method of your own needs --plugin."
+        raise InputError(f"There is no method {name!r}. {hint}")
+    return all_methods()[_key(name)]
+
+
+def _legal(config: type[Config], name: str, value: Any, source: str) -> Any:
+    """The value in the hyperparameter's own type."""
+    if isinstance(value, str):
+        value = None if _key(value) in ("none", "null") else value.strip().lower()
+    try:
+        try:
+            return getattr(config(**{name: value}), name)
+        except ValidationError:
+            # A choice may be the word "none".
+            if value is not None:
+                raise
+            return getattr(config(**{name: "none"}), name)
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ").rstrip(".")
+        raise InputError(f"{source}: {name} cannot be {value!r}. {reason}.") from None
+
+
+def _holders(entries: list[Entry], name: str, source: str) -> list[Entry]:
+    if holders := [entry for entry in entries if name in entry.config.model_fields]:
+        return holders
+    known = {key for entry in entries for key in entry.config.model_fields}
+    who = f"{entries[0].name} has no" if len(entries) == 1 else "none of the chosen methods has a"
+    hint = {"epochs": "Use --epochs.", "seed": "Use --trial-seed."}.get(name) or suggest(name, sorted(known))
+    raise InputError(f"{source}: {who} hyperparameter {name!r}. {hint}")
+
+
+def _read_pins(entries: list[Entry], pins: list[str]) -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
+    """The pins by method, and the refusals by method."""
+    by_method: dict[str, dict[str, Any]] = {entry.name: {} for entry in entries}
+    refusals: dict[tuple[str, str], str] = {}
+    # A pin for one method wins over a pin for all, whatever their order.
+    for pin in sorted(pins, key=lambda pin: "." in pin.partition("=")[0]):
+        target, equals, value = pin.partition("=")
+        source = f"--set {pin}"
+        if not equals:
+            raise InputError(f"{source}: write NAME=VALUE, such as --set lr=0.003.")
+        method, _, name = _key(target).rpartition(".")
+        if method and find_method(method).name not in by_method:
+            raise InputError(f"{source}: {method} is not among the chosen methods. Add it to --method.")
+        holders = _holders([find_method(method)] if method else entries, name, source)
+        for entry in holders:
+            try:
+                by_method[entry.name][name] = _legal(entry.config, name, value, source)
+                refusals.pop((entry.name, name), None)
+            except InputError as error:
+                refusals[entry.name, name] = str(error)
+        if all((entry.name, name) in refusals for entry in holders):
+            raise InputError(refusals[holders[0].name, name])
+    return by_method, {method: reason for (method, _), reason in refusals.items()}
+
+
+def _read_search(config: type[Config], name: str, spec: Any, source: str) -> Search:
+    if isinstance(spec, Mapping):
+        spec = {_key(key): value for key, value in spec.items()}
+        spec = spec["choices"] if set(spec) == {"choices"} else spec
+    if not isinstance(spec, Mapping):
+        values = spec if isinstance(spec, list | tuple) else [spec]
+        if not values:
+            raise InputError(f"{source}: {name} has no choices. Give at least one.")
+        return Choices(*dict.fromkeys(_legal(config, name, value, source) for value in values))
+    documented = config.hyperparameters()[name].search
+    ends = (dataclasses.asdict(documented) if isinstance(documented, Range) else {"log": False}) | dict(spec)
+    if set(ends) != {"low", "high", "log"} or not isinstance(ends["log"], bool):
+        raise InputError(f"{source}: write {name} as {{low: …, high: …, log: true or false}}, or as a list.")
+    low, high = (_legal(config, name, ends[end], source) for end in ("low", "high"))
+    if not all(type(end) in (int, float) for end in (low, high)):
+        raise InputError(f"{source}: {name} is not a number. Give its choices as a list.")
+    if low > high:
+        raise InputError(f"{source}: {name} has low {low:g} above high {high:g}. Swap or correct them.")
+    if spec.get("log") and low <= 0:
+        raise InputError(f"{source}: {name} has a log range, so its low must be above 0.")
+    return Range(low, high, ends["log"] and low > 0) if low < high else Choices(low)
+
+
+def _read_ranges(space: Any) -> dict[str, dict[str, Search]]:
+    source = "--space"
+    if not isinstance(space, Mapping | str | Path):
+        raise InputError(f"--space cannot be {space!r}. Give a YAML file, or ranges by method.")
+    if not isinstance(space, Mapping):
+        from sweep.planning.yaml_file import read_mapping
+
+        source, space = f"--space {space}", read_mapping(space, "--space")
+    by_method: dict[str, dict[str, Search]] = {}
+    for method, ranges in space.items():
+        entry = find_method(str(method))
+        if not isinstance(ranges, Mapping):
+            raise InputError(f"{source}: put ranges under {method}, such as `lr: {{low: 1e-3, high: 1e-2}}`.")
+        for name, spec in ranges.items():
+            _holders([entry], _key(name), source)
+            by_method.setdefault(entry.name, {})[_key(name)] = _read_search(
+                entry.config, _key(name), spec, source
+            )
+    return by_method
+
+
+def build_spaces(entries: list[Entry], pins: list[str], space: Any) -> dict[str, MethodSpace]:
+    """`space` is a YAML file, a mapping or None. It may also hold methods that are not chosen."""
+    ranges = {} if space is None else _read_ranges(space)
+    pinned, refusals = _read_pins(entries, pins)
+    return {
+        entry.name: MethodSpace(
+            entry, ranges.get(entry.name, {}), pinned[entry.name], refusals.get(entry.name)
+        )
+        for entry in entries
+    }

@@ -1,0 +1,142 @@
+"""Which folder a sweep uses, and whether it may."""
+
+import contextlib
+import itertools
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from sweep.common.errors import InputError, SweepError
+from sweep.images.prepare import CACHE, with_images
+from sweep.planning.plan import Plan
+from sweep.planning.ranges import find_method
+from sweep.results.ledger import LEDGER, STACK, Ledger
+
+_OUR_FILES = ("summary.json", "trials.csv", "report.html")
+
+
+def _differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    def shown(side: dict[str, Any], flag: str) -> str:
+        # A flag that one side lacks was not given there, so folders outlive the arrival of new flags.
+        is_pin, value = flag.startswith("set "), side.get(flag)
+        given = flag in side if is_pin else value not in (None, []) and value is not False
+        return json.dumps(value, ensure_ascii=False) if given else "not given"
+
+    changed = [flag for flag in before | now if shown(before, flag) != shown(now, flag)]
+    hashes = {"data": "--data holds other rows or values", "images": "the images are not the same files"}
+    return [
+        hashes.get(flag) or f"--{flag} was {shown(before, flag)} and is now {shown(now, flag)}"
+        for flag in changed
+    ]
+
+
+def _conflict(folder: Path, plan: Plan) -> str | None:
+    """Why the plan cannot run in this folder."""
+    if folder.exists() and not folder.is_dir():
+        return f"{folder} is a file, not a folder"
+    ledger = Ledger.read(folder) if (folder / LEDGER).exists() else None
+    known = ledger.methods if ledger else {}
+    ours = [
+        f"{name}/{item}" for name in plan.spaces if name not in known for item in ("model", "predictions.csv")
+    ]
+    if plan.options.refit and not any(record.best for record in known.values()):
+        ours.append("refit")
+    if taken := [name for name in (*(() if ledger else _OUR_FILES), *ours) if (folder / name).exists()]:
+        return f"{folder} holds a {taken[0]} that no sweep's ledger accounts for, and it would be overwritten"
+    # A named folder is free until a trial has ended. A default one may be another sweep's, just starting.
+    if ledger is None or not (ledger.has_results or (ledger.settings and plan.options.out is None)):
+        return None
+    differences = _differences(ledger.settings, plan.settings())
+    for name, space in plan.spaces.items():
+        if name in known and known[name].finished:
+            differences += _differences(known[name].settings, space.settings())
+    return f"{folder} holds a sweep with other settings: {'; '.join(differences)}" if differences else None
+
+
+def choose_folder(plan: Plan) -> Path:
+    if plan.options.out is not None:
+        folder = Path(os.path.expanduser(plan.options.out))  # noqa: PTH111  Path's own raises for an unknown user.
+        if conflict := _conflict(folder, plan):
+            raise InputError(f"{conflict}. Give another --out, or the settings that it was made with.")
+    else:
+        stem = re.sub(r"[^\w.-]+", "_", plan.title)[:80].strip("._")
+        numbered = (Path("sweeps", stem if n == 1 else f"{stem}-{n}") for n in itertools.count(1))
+        folder = next(folder for folder in numbered if _conflict(folder, plan) is None)
+    if (folder / LEDGER).exists():
+        # A plug-in's method is ranked, stacked and retrained with the others, so its code must be loaded.
+        for name in Ledger.read(folder).ranking():
+            if name != STACK:
+                find_method(name)
+    parent = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    if not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise InputError(
+            f"Cannot write {folder}: {parent} is not a folder that you may write to. Give another --out."
+        )
+    return folder
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other drivers out. The system drops the lock when its holder dies."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another sweep is running in {folder}. Wait for it to end, or give another --out."
+        ) from None
+    with lock:
+        yield
+
+
+def cache_images(plan: Plan, folder: Path, say: Callable[[str], None]) -> Plan:
+    """The plan with its images decoded into the folder. A bad image leaves no new folder behind."""
+    if plan.dataset.image_set is None:
+        return plan
+    is_new = not folder.exists()
+    with locked(folder):
+        try:
+            return replace(plan, dataset=with_images(plan.dataset, folder / CACHE, plan.options.storage, say))
+        except InputError:
+            if is_new and not (folder / LEDGER).exists():
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+        except OSError as error:
+            raise SweepError(
+                f"Cannot write the decoded images to {folder / CACHE}: {error.strerror}. "
+                "Free some disk space or mend the cause, then run the same command."
+            ) from None
+
+
+@contextlib.contextmanager
+def open_ledger(folder: Path, plan: Plan) -> Iterator[Ledger]:
+    """Lock the folder, and enter the plan in its ledger."""
+    with locked(folder):
+        # Another driver may have written here since the folder was chosen.
+        if conflict := _conflict(folder, plan):
+            raise InputError(f"{conflict}. Give another --out.")
+        ledger = Ledger.open(folder)
+        if not ledger.has_results and _differences(ledger.settings, plan.settings()):
+            ledger.begin(plan.title, plan.settings(), plan.dataset.describe())
+        for name, space in plan.spaces.items():
+            if name not in ledger.methods or _differences(ledger.methods[name].settings, space.settings()):
+                searched = {key: search.to_json() for key, search in space.searches.items()}
+                ledger.append("method", method=name, settings=space.settings(), space=searched)
+        launch = {
+            "methods": list(plan.spaces),
+            "skipped": plan.skipped,
+            "abstain_above": plan.abstain_above,
+            "suspicions": plan.dataset.suspicions(),
+            "test_groups": len(set(plan.dataset.held_out["test"].resampling_groups)),
+        }
+        if launch != ledger.launch:
+            ledger.append("launch", **launch)
+        with contextlib.closing(ledger):
+            yield ledger

@@ -1,0 +1,38 @@
+"""The largest tables that are taken. Past these, a clear refusal beats running out of memory."""
+
+from sweep.common.errors import InputError
+
+MOST_ROWS = 50_000_000
+MOST_COLUMNS = 50_000
+MOST_CELLS = 2_000_000_000
+MOST_DISTINCT_LABELS = 1_000_000
+
+
+def most_rows(columns: int) -> int:
+    return min(MOST_ROWS, MOST_CELLS // max(columns, 1))
+
+
+def check_columns(name: str, columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise InputError(
+            f"{name} has {columns:,} columns, and the limit is {MOST_COLUMNS:,}. "
+            "Keep only those that you need, and check that each row is on a line of its own."
+        )
+
+
+def check_size(name: str, rows: int, columns: int) -> None:
+    """For a table that is held whole. One that is streamed may have any number of rows."""
+    check_columns(name, columns)
+    if rows > most_rows(columns):
+        raise InputError(
+            f"{name} has more than {most_rows(columns):,} rows, the limit for a table of {columns:,} "
+            "column(s). Use a sample of it. `uqsweep predict` takes any number of rows."
+        )
+
+
+def check_categories(column: str, count: int) -> None:
+    if count > MOST_DISTINCT_LABELS:
+        raise InputError(
+            f"{column!r} has {count:,} categories, and the limit is {MOST_DISTINCT_LABELS:,}. "
+            "Give it to --group or --drop."
+        )

@@ -1,0 +1,126 @@
+"""Writing a table in the format that its path names."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sweep.common.errors import InputError
+from sweep.common.files import atomic_write
+from sweep.tables import parquet
+from sweep.tables.table import Table
+from sweep.tables.text import COMPRESSED
+
+_MOST_SHEET_ROWS = 2**20 - 1
+
+
+def check_format(path: Path) -> None:
+    if (suffix := path.suffix.lower()) in {".xls", ".xlsb", ".xlsm", ".ods", ".json", ".zip", ".zst", ".tar"}:
+        raise InputError(f"Cannot write {suffix} files. End the name in .csv, .tsv, .parquet or .xlsx.")
+
+
+def write_table(
+    cells: pd.DataFrame | Iterable[pd.DataFrame], path: str | Path, like: Table | None = None
+) -> None:
+    """Replace `path` atomically with a frame, or with chunks of one. If they raise, it stays as it was.
+
+    Text keeps the separator, decimal mark and column spelling of `like`.
+    """
+    path = Path(path).expanduser()
+    check_format(path)
+    frames = iter([cells] if isinstance(cells, pd.DataFrame) else cells)
+    first = next(frames)
+    header = [like.header.get(name, name) if like else name for name in first]
+    frames = chain([first], frames)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path) as partial:
+            if path.suffix.lower() in parquet.SUFFIXES:
+                parquet.write_frames(frames, partial)
+            elif path.suffix.lower() == ".xlsx":
+                _write_workbook(frames, partial, header)
+            else:
+                _write_text(frames, partial, header, like)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another path.") from error
+
+
+def _write_text(frames: Iterator[pd.DataFrame], path: Path, header: list[str], like: Table | None) -> None:
+    suffix = _text_suffix(path)
+    separator = (like and like.separator) or ","
+    if suffix == ".tsv":
+        separator = "\t"
+    elif (
+        suffix == ".csv" and separator.isspace() and like and like.path and _text_suffix(like.path) != ".csv"
+    ):
+        separator = ","
+    decimal = (like and like.separator and like.decimal) or "."
+    # On digits, gzip's highest level takes several times as long and saves a tenth.
+    level = {"compresslevel": 1} if path.suffix.lower() == ".gz" else {}
+    with COMPRESSED.get(path.suffix.lower(), open)(path, "wb", **level) as file:
+        for frame in chain([pd.DataFrame([header])], frames):
+            # pandas' own writer takes five times as long, and pyarrow's quotes every cell of text.
+            columns = [_spelled(column, separator, decimal) for _, column in frame.items()]
+            lines = pc.binary_join_element_wise(*columns, _text(separator))
+            file.write("\n".join([*lines.to_pylist(), ""]).encode())
+
+
+def _spelled(column: pd.Series, separator: str, decimal: str) -> pa.Array:
+    is_float = column.dtype.kind == "f"
+    if is_float:
+        text = pa.array(column, from_pandas=True).cast(pa.large_string())
+        is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
+        if pc.any(is_whole).as_py():
+            text = pc.if_else(is_whole, pc.binary_join_element_wise(text, _text("0"), _text(".")), text)
+        text = text if decimal == "." else pc.replace_substring(text, ".", decimal)
+    elif column.dtype.kind == "b":
+        text = pc.if_else(pa.array(column), _text("True"), _text("False"))
+    else:
+        # As objects, because pandas spells a column of moments by what all its cells have in common.
+        text = pa.array((column.astype(object) if column.dtype.kind in "mM" else column).astype(str))
+    if not is_float or separator == decimal:
+        needs_quotes = pc.match_substring_regex(text, rf'["\r\n\x{{{ord(separator):x}}}]')
+        if pc.any(needs_quotes).as_py():
+            doubled = pc.replace_substring(text, '"', '""')
+            quoted = pc.binary_join_element_wise(_text('"'), doubled, _text('"'), _text(""))
+            text = pc.if_else(needs_quotes, quoted, text)
+    if separator != " ":
+        return text.fill_null("")
+    # Between spaces, an empty cell would vanish.
+    return pc.if_else(pc.equal(text, ""), _text('""'), text).fill_null("NA")
+
+
+def _text(text: str) -> pa.Scalar:
+    return pa.scalar(text, pa.large_string())
+
+
+def _text_suffix(path: Path) -> str:
+    return (Path(path.stem) if path.suffix.lower() in COMPRESSED else path).suffix.lower()
+
+
+def _write_workbook(frames: Iterator[pd.DataFrame], path: Path, header: list[str]) -> None:
+    from openpyxl.utils.exceptions import IllegalCharacterError
+
+    chunks = []
+    for chunk in frames:
+        chunks.append(chunk)
+        if sum(map(len, chunks)) > _MOST_SHEET_ROWS:
+            raise InputError(f"A sheet holds at most {_MOST_SHEET_ROWS:,} rows. Write a .csv or a .parquet.")
+    frame = pd.concat(chunks)
+    # Spreadsheets have no time zones.
+    zoned = frame.select_dtypes("datetimetz").columns
+    with pd.ExcelWriter(path, engine="openpyxl") as writer:
+        try:
+            frame.astype(dict.fromkeys(zoned, str)).to_excel(writer, header=header, index=False)
+        except IllegalCharacterError as error:
+            raise InputError(
+                "A cell holds a control character, which a sheet cannot. Write a .csv."
+            ) from error
+        for row in writer.book.active.iter_rows():
+            for cell in row:
+                # openpyxl takes the text =A1 for a formula, and #N/A for an error.
+                if cell.data_type in "fe":
+                    cell.data_type = "s"

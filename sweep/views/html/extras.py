@@ -1,0 +1,119 @@
+"""The tables that only some sweeps call for."""
+
+from collections import Counter
+from typing import Any
+
+from sweep.results.ledger import STACK, Ledger
+from sweep.views.html.blocks import (
+    Gauge,
+    Section,
+    Table,
+    change_text,
+    long_table,
+    metric_text,
+    metric_title,
+)
+from sweep.views.html.leaderboard import ranked_methods
+from sweep.views.terminal.screen import number
+
+_MOST_CAUSES = 5
+_LONGEST_CAUSE = 400
+
+
+def _section(title: str, caption: str, table: Table) -> Section | None:
+    return Section(title, caption, long_table(table)) if table.rows else None
+
+
+def conformal(summary: dict[str, Any]) -> Section | None:
+    keys = ("coverage", "interval_width", "interval_score", "mace")
+    rows = [
+        [name, *(change_text(before["test"], best["test"], key) for key in keys)]
+        for name, method in ranked_methods(summary).items()
+        if (before := (best := method["best"]).get("before_conformal"))
+    ]
+    return _section(
+        "Conformal",
+        "Recalibrating on rows that neither trained nor tuned should bring the test coverage near 90%, "
+        "and the width shows the price.",
+        Table(["before → after", *map(metric_title, keys)], rows),
+    )
+
+
+def repeats(summary: dict[str, Any]) -> Section | None:
+    keys = list(dict.fromkeys([summary["metric"], "rmse", "coverage"]))
+
+    def text(spread: dict[str, Any], key: str) -> str:
+        mean, std = (metric_text({key: spread.get(part)}, key) for part in ("mean", "std"))
+        return mean if std == "-" else f"{mean} ± {std if key == 'coverage' else number(spread['std'], 2)}"
+
+    rows = [
+        [
+            name,
+            str(len(found["seeds"])) + (f" ({found['failed']} failed)" if found["failed"] else ""),
+            *(text(found.get("test", {}).get(key, {}), key) for key in keys),
+        ]
+        for name, method in summary["methods"].items()
+        if (found := method.get("repeats"))
+    ]
+    return _section(
+        "Repeats",
+        "These are the test scores' mean ± std over new seeds on the same split, "
+        "so a gap between methods that is smaller than the std may be luck.",
+        Table(["method", "seeds", *map(metric_title, keys)], rows),
+    )
+
+
+def refit(summary: dict[str, Any]) -> Section | None:
+    if "test" not in (found := summary.get("refit", {})):
+        return None
+    keys = list(dict.fromkeys([summary["metric"], "rmse", "nll", "coverage", "interval_width"]))
+    sides = {"as chosen": summary["methods"][found["method"]]["best"]["test"], "refitted": found["test"]}
+    rows = [[side, *(metric_text(scores, key) for key in keys)] for side, scores in sides.items()]
+    return _section(
+        "Refit",
+        "The winner is retrained on the training and validation rows together, saved as refit/, "
+        "and scored on the same test rows.",
+        Table([found["method"], *map(metric_title, keys)], rows),
+    )
+
+
+def stack(summary: dict[str, Any]) -> Section | None:
+    if STACK not in (methods := ranked_methods(summary)):
+        return None
+    members = (part.rsplit(" ", 1) for part in methods[STACK]["best"]["config"]["weights"].split(", "))
+    rows: list[list[str | Gauge]] = [[name, Gauge(weight, float(weight))] for name, weight in members]
+    return _section(
+        "Stack",
+        "The stack mixes these chosen models, with weights fitted on validation rows.",
+        Table(["method", "weight"], rows, prose=(1,)),
+    )
+
+
+def failures(ledger: Ledger) -> Section | None:
+    rows = []
+    for name, record in ledger.methods.items():
+        errors = Counter(trial.error or "unknown" for trial in record.finished if trial.state == "failed")
+        causes = errors.most_common(_MOST_CAUSES)
+        if rest := errors.total() - sum(count for _, count in causes):
+            causes.append(("other causes", rest))
+        rows += [
+            [
+                name,
+                f"{count} of {len(record.finished)}",
+                cause[:_LONGEST_CAUSE] + "…" * (len(cause) > _LONGEST_CAUSE),
+            ]
+            for cause, count in causes
+        ]
+    return _section(
+        "Failed trials",
+        "These are the commonest causes, and trials.csv has each trial's.",
+        Table(["method", "trials", "cause"], rows, prose=(2,)),
+    )
+
+
+def skipped(summary: dict[str, Any]) -> Section | None:
+    return _section(
+        "Skipped methods",
+        "These methods do not suit the data, and were not run.",
+        Table(["method", "why"], list(summary["skipped"].items()), prose=(1,)),
+    )

@@ -1,0 +1,97 @@
+"""The leaderboard: each method's scores, with how sure they are."""
+
+from typing import Any
+
+import numpy as np
+
+from methods.core.metrics import INTERVAL_LEVEL
+from sweep.views.html.blocks import Gauge, Group, Section, Table, metric_text, metric_title
+from sweep.views.html.chart import Axis
+from sweep.views.terminal.leaderboard import gain_text
+from sweep.views.terminal.screen import duration, number
+
+Method = dict[str, Any]
+_COVERAGE_SCALE = Axis("", 0.6, 1)
+
+
+def ranked_methods(summary: dict[str, Any]) -> dict[str, Method]:
+    return {name: method for name, method in summary["methods"].items() if method["best"]}
+
+
+def _gauge(text: str, scale: Axis, values: list[float], flagged: bool) -> Gauge:
+    value, low, high, reference = scale.place(values)
+    return Gauge(text, value, (low, high), reference, flagged)
+
+
+def _difference_scale(methods: dict[str, Method]) -> Axis:
+    versus = [method["versus_best"] or {} for method in methods.values()]
+    ends = np.array([item[end] for item in versus for end in ("low", "high") if item.get(end)] or [1])
+    # One hopeless method must not squeeze the close ones into a dot.
+    reach = 8 * np.median(np.abs(ends))
+    return Axis.around("", np.append(ends.clip(-reach, reach), 0))
+
+
+def _versus_best(method: Method, scale: Axis) -> str | Gauge:
+    versus = method["versus_best"]
+    if not versus or versus["low"] is None:
+        return "-"
+    values = [versus[key] for key in ("difference", "low", "high")]
+    difference, low, high = (number(value, 2) for value in values)
+    text = f"{'+' * (values[0] > 0)}{difference} [{low}, {high}]{' *' * versus['significant']}"
+    return _gauge(text, scale, [*values, 0], versus["significant"])
+
+
+def coverage_gauge(best: dict[str, Any]) -> str | Gauge:
+    if not (interval := best.get("coverage_interval")):
+        return "-"
+    share, low, high = best["test"]["coverage"], interval["low"], interval["high"]
+    is_off = not low <= INTERVAL_LEVEL <= high
+    text = f"{share:.1%} [{100 * low:.1f}, {100 * high:.1f}]{' *' * is_off}"
+    return _gauge(text, _COVERAGE_SCALE, [share, low, high, INTERVAL_LEVEL], is_off)
+
+
+def _every_metric(methods: dict[str, Method], split: str, title: str) -> list[Group]:
+    scores = {name: method["best"][split] for name, method in methods.items() if method["best"].get(split)}
+    keys = list(dict.fromkeys(key for found in scores.values() for key in found))
+    rows = [[name, *(metric_text(found, key) for key in keys)] for name, found in scores.items()]
+    table = Table(["method", *map(metric_title, keys)], rows)
+    return [Group(table, fold=f"Every metric on the {title} rows")] if rows else []
+
+
+def leaderboard(summary: dict[str, Any]) -> Section | None:
+    methods, metric, winner = ranked_methods(summary), summary["metric"], summary["best_method"]
+    scale, title = _difference_scale(methods), metric_title(metric)
+    others = [key for key in ("rmse", "nll") if key != metric]
+    header = ["method", f"test {title}", "difference from the winner", "90% coverage", f"val {title}"]
+    header += [*(f"test {metric_title(key)}" for key in others), "tuning gain", "trials", "cost"]
+    rows = [
+        [
+            name,
+            metric_text(method["best"]["test"], metric),
+            "winner" if name == winner else _versus_best(method, scale),
+            coverage_gauge(method["best"]),
+            metric_text(method["best"]["val"], metric),
+            *(metric_text(method["best"]["test"], key) for key in others),
+            gain_text(method, metric),
+            str(sum(method["trials"].values())),
+            duration(method["seconds"]),
+        ]
+        for name, method in methods.items()
+    ]
+    if not rows:
+        return None
+    note = (
+        "Brackets and whiskers are 95% intervals, differences are paired on the same test rows, and an "
+        "arrowhead is off the scale. Tuning gain is the validation gain over the untuned defaults. "
+        "Cost is the time of all the method's trials."
+    )
+    return Section(
+        "Leaderboard",
+        f"Methods are ranked by validation {title} ({'higher' if metric == 'r2' else 'lower'} is better), "
+        "and a star marks a clear difference from the upright line, which is the winner or 90%.",
+        [
+            Group(Table(header, rows, prose=(2, 3), highlight=winner), note=note),
+            *_every_metric(methods, "test", "test"),
+            *_every_metric(methods, "val", "validation"),
+        ],
+    )

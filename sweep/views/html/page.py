@@ -1,0 +1,78 @@
+"""Put the sections together, and write report.html."""
+
+from typing import Any
+
+import jinja2
+import numpy as np
+
+import sweep
+from sweep.common.files import replace_file
+from sweep.results.ledger import Ledger
+from sweep.views.html import breakdowns, extras
+from sweep.views.html.blocks import metric_text, metric_title
+from sweep.views.html.leaderboard import leaderboard, ranked_methods
+from sweep.views.html.predictions import prediction_sections
+from sweep.views.html.search import search_sections
+
+_SHOWN_SETTINGS = (
+    "group", "time", "split-column", "folds", "target-transform", "min-target",
+    "image-size", "frames", "frozen-backbone", "frozen-views", "epochs", "seed",
+)  # fmt: skip
+
+
+def unfinished_notice(ledger: Ledger, summary: dict[str, Any]) -> str | None:
+    unscored = [name for name, method in ranked_methods(summary).items() if not method["best"]["test"]]
+    is_waiting = any(
+        not record.finished or len(record.finished) < len(record.trials) for record in ledger.methods.values()
+    )
+    if not (unscored or is_waiting):
+        return None
+    missing = "There are no test scores yet."
+    if len(unscored) < len(ledger.ranking()):
+        missing = f"There are no test scores yet for {', '.join(unscored)}." if unscored else ""
+    advice = "If it has stopped, the command that launched it resumes it."
+    return " ".join(filter(None, ["This sweep is unfinished, so the ranking may change.", missing, advice]))
+
+
+def _headline_scores(summary: dict[str, Any]) -> dict[str, str]:
+    test = summary["best_method"] and summary["methods"][summary["best_method"]]["best"]["test"]
+    keys = (summary["metric"], "rmse", "coverage", "interval_width")
+    return {metric_title(key): metric_text(test, key) for key in keys if test and test.get(key) is not None}
+
+
+def write_report(ledger: Ledger, summary: dict[str, Any]) -> None:
+    # A diverged model's rows overflow, and are drawn on the frame or not at all.
+    with np.errstate(all="ignore"):
+        sections = [
+            leaderboard(summary),
+            *prediction_sections(ledger, summary),
+            breakdowns.doubted(ledger, summary),
+            breakdowns.slices(summary),
+            breakdowns.drivers(ledger, summary),
+            extras.conformal(summary),
+            extras.stack(summary),
+            extras.repeats(summary),
+            extras.refit(summary),
+            *search_sections(ledger, summary),
+            extras.failures(ledger),
+            extras.skipped(summary),
+        ]
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("sweep.views.html", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = templates.get_template("page.html.jinja").render(
+        title=ledger.title,
+        summary=summary,
+        trials=sum(len(record.finished) for record in ledger.methods.values()),
+        settings={key: value for key in _SHOWN_SETTINGS if (value := ledger.settings.get(key)) is not None},
+        notice=unfinished_notice(ledger, summary),
+        headline=_headline_scores(summary),
+        sections=[section for section in sections if section],
+        version=sweep.__version__,
+    )
+    # A title made from a file's name may hold bytes that are no text.
+    replace_file(ledger.folder / "report.html", page.encode(errors="replace"))

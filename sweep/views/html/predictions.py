@@ -1,0 +1,179 @@
+"""Figures of the chosen models' held-out rows. Their size does not grow with the rows."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from methods.core.metrics import CALIBRATION_LEVELS, Column, observed_coverage
+from sweep.results.ledger import Ledger
+from sweep.results.row_scores import read_row_scores
+from sweep.views.html.blocks import (
+    Group,
+    Panel,
+    Section,
+    Table,
+    change_text,
+    long_table,
+    metric_text,
+    metric_title,
+    small_multiples,
+)
+from sweep.views.html.chart import BLUE, GREY, INK, ORANGE, Axis, Chart
+from sweep.views.html.leaderboard import ranked_methods
+
+_MOST_DOTS = 250
+_SHARES = np.linspace(0.05, 1, 58)
+
+
+def _spread(rows: pd.DataFrame) -> tuple[str, Column] | None:
+    """How unsure the model is of each row, if that varies."""
+    if "std" in rows:
+        label, values = "predictive std", rows["std"].to_numpy()
+    elif "lower" in rows:
+        label, values = "90% width", (rows["upper"] - rows["lower"]).to_numpy()
+    else:
+        return None
+    return None if np.allclose(values, values[0], rtol=1e-6, atol=0) else (label, values)
+
+
+def _calibration(test: pd.DataFrame, ood: pd.DataFrame) -> Chart | None:
+    if "central_level" not in test:
+        return None
+    chart, levels = (
+        Chart(Axis("promised coverage", 0, 1), Axis("observed coverage", 0, 1)),
+        CALIBRATION_LEVELS,
+    )
+    chance = 1.96 * np.sqrt(levels * (1 - levels) / len(test))
+    chart.band(levels, levels - chance, levels + chance, GREY)
+    chart.line([0, 1], [0, 1], GREY, 1)
+    if len(ood):
+        chart.line(levels, observed_coverage(ood["central_level"].to_numpy()), ORANGE, dashed=True)
+    chart.line(levels, observed_coverage(test["central_level"].to_numpy()), BLUE)
+    return chart
+
+
+def _predicted(test: pd.DataFrame, log_target: bool) -> Chart:
+    rows = test.sample(min(len(test), _MOST_DOTS), random_state=0)
+    y = rows["y"].to_numpy()
+    log = log_target and y.max() > 100 * y.min() > 0
+    x_axis = Axis.around("observed", y, log=log)
+    room = 0 if log else (x_axis.high - x_axis.low) / 10
+    chart = Chart(x_axis, Axis("predicted", x_axis.low - room, x_axis.high + room, log))
+    missed = np.zeros(len(y), bool)
+    if "lower" in rows:
+        missed = (y < rows["lower"].to_numpy()) | (y > rows["upper"].to_numpy())
+    for part, colour, alpha in ((rows[~missed], BLUE, 0.22), (rows[missed], ORANGE, 0.55)):
+        if "lower" in rows:
+            chart.whiskers(part["y"], part["lower"], part["upper"], colour, 1, alpha)
+        chart.dots(part["y"], part["mean"], colour, 3.6, 0.85)
+    chart.line([x_axis.low, x_axis.high], [x_axis.low, x_axis.high], INK, 1)
+    return chart
+
+
+def retained_rmse(errors: Column, doubt: Column, shares: Column) -> Column:
+    """The RMSE of each share of the rows, taking the least doubted first."""
+    kept = np.maximum(np.round(shares * len(errors)).astype(int), 1)
+    return np.sqrt(np.cumsum(errors[np.argsort(doubt)] ** 2)[kept - 1] / kept)
+
+
+def _retained(test: pd.DataFrame, scores: dict[str, Any]) -> Chart | None:
+    if (spread := _spread(test)) is None:
+        return None
+    errors = (test["y"] - test["mean"]).abs().to_numpy()
+    curve = retained_rmse(errors, spread[1], _SHARES)
+    chart = Chart(Axis("fraction of rows retained", 0, 1), Axis.around("RMSE", np.append(curve, 0)))
+    chart.line([0, 1], curve[-1], GREY, 1)
+    chart.line(_SHARES, retained_rmse(errors, errors, _SHARES), GREY, 1.5, dashed=True)
+    chart.line(_SHARES, curve, BLUE)
+    if scores.get("rmse_delta") is not None:
+        chart.ring(scores["retained_fraction"], scores["rmse"] - scores["rmse_delta"])
+    return chart
+
+
+def _shift(test: pd.DataFrame, ood: pd.DataFrame) -> Chart | None:
+    if ood.empty or (spread := _spread(pd.concat([test, ood]))) is None:
+        return None
+    shares = np.linspace(0.01, 0.99, 50)
+    inside, outside = (
+        np.quantile(part, shares, method="nearest") for part in np.split(spread[1], [len(test)])
+    )
+    chart = Chart(Axis.around(spread[0], np.r_[inside, outside]), Axis("share of rows below", 0, 1))
+    chart.line(inside, shares, BLUE)
+    chart.line(outside, shares, ORANGE, dashed=True)
+    return chart
+
+
+def _shift_table(bests: dict[str, dict[str, Any]], metric: str) -> Table:
+    keys = list(dict.fromkeys([metric, "rmse", "coverage", "interval_width"]))
+    rows = [
+        [name, *(change_text(best["test"], best["ood"], key) for key in keys)] for name, best in bests.items()
+    ]
+    return Table(["test → ood", *map(metric_title, keys)], rows)
+
+
+def prediction_sections(ledger: Ledger, summary: dict[str, Any]) -> list[Section]:
+    bests = {name: item["best"] for name, item in ranked_methods(summary).items() if item["best"]["test"]}
+    if not bests:
+        return []
+    panels: dict[str, list[Panel]] = {"calibration": [], "predicted": [], "retained": [], "shift": []}
+    # One method's rows at a time, which bounds the memory.
+    for name, best in bests.items():
+        rows = read_row_scores(ledger.folder, name)
+        test, ood = (rows[rows["split"] == split] for split in ("test", "ood"))
+        for kind, chart, key in (
+            ("calibration", _calibration(test, ood), "mace"),
+            ("predicted", _predicted(test, bool(ledger.settings.get("target-transform"))), "rmse"),
+            ("retained", _retained(test, best["test"]), None),
+            ("shift", _shift(test, ood), None),
+        ):
+            if chart:
+                remark = f"{metric_title(key)} {metric_text(best['test'], key)}" if key else ""
+                panels[kind].append(Panel(name, chart, remark))
+
+    def groups(kind: str, reason: str = "") -> list[Group]:
+        drawn = {panel.title for panel in panels[kind]}
+        absent = ", ".join(name for name in bests if name not in drawn)
+        return small_multiples(panels[kind], absent and f"Not drawn, {reason}: {absent}.")
+
+    has_ood, test_rows = not ood.empty, len(test)
+    splits = {"test rows": "line"} | ({"out-of-distribution rows": "line dashed orange"} if has_ood else {})
+    sample = f"the same {_MOST_DOTS} random test rows" if test_rows > _MOST_DOTS else "the test rows"
+    threshold = summary["abstain_above"]
+    sections = [
+        Section(
+            "Calibration",
+            "An honest model follows the diagonal: below it the intervals are too narrow, above it too wide.",
+            groups("calibration", "for want of intervals"),
+            splits | {"what chance allows, if rows are independent": "band"},
+        ),
+        Section(
+            "Predicted against observed",
+            f"Each dot is the predicted {summary['data']['target']} for one of {sample}, "
+            "and nine in ten of their 90% intervals should reach the diagonal.",
+            groups("predicted"),
+            {"prediction": "dot", "its interval misses": "dot orange"},
+        ),
+        Section(
+            "Error against fraction retained",
+            "Moving left drops the test rows that the model is least sure of, "
+            "so the curve falls if it knows when it is wrong.",
+            groups("retained", "for want of a spread that varies"),
+            {"least sure first": "line", "at random": "line grey", "largest error first": "line dashed grey"}
+            | ({f"abstaining above a std of {threshold:g}": "ring"} if threshold else {}),
+        ),
+    ]
+    if has_ood:
+        sections.append(
+            Section(
+                "Out of distribution",
+                "A model that notices unfamiliar rows widens its spread there, "
+                "which moves the dashed curve to the right and keeps the coverage near 90%.",
+                [
+                    *groups("shift", "for want of a spread that varies"),
+                    *long_table(_shift_table(bests, summary["metric"])),
+                ],
+                splits,
+            )
+        )
+    return sections

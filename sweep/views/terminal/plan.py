@@ -1,0 +1,63 @@
+from pathlib import Path
+
+from sweep.common.uris import redact
+from sweep.planning.plan import Plan
+from sweep.results.ledger import LEDGER
+from sweep.views.terminal.screen import Screen, duration
+
+
+def show_plan(plan: Plan, folder: Path, screen: Screen) -> None:
+    """A few lines before a sweep. For a dry run they are the result, and say more."""
+    dataset, options = plan.dataset, plan.options
+    write = screen.show if options.dry_run else screen.say
+    data = dataset.describe()
+    splits = ", ".join(f"{count:,} {name}" for name, count in data["splits"].items())
+    rules = (
+        ("your column", dataset.options.split_column),
+        ("time", dataset.options.time),
+        ("group", dataset.options.group),
+    )
+    rule = " and ".join(f"{word} {column!r}" for word, column in rules if column)
+    count, image = len(dataset.encoder.features), dataset.encoder.image
+    inputs = f"{count} features" if image is None else f"images and {count} feature(s)" if count else "images"
+    write(
+        f"Data: {dataset.name}, predicting {dataset.target!r} from {inputs}. "
+        f"Rows: {splits}, split {f'by {rule}' if rule else 'at random'}."
+    )
+    if image:
+        frames = f", {image.frames} frames of each {image.group!r} together" if image.frames > 1 else ""
+        use = (
+            f"The frozen {image.frozen.backbone} turns each into {image.width} features"
+            if image.frozen
+            else "Every trial trains on them; --frozen-backbone resnet18 is far quicker"
+        )
+        write(f"  Images: {image.column!r}, at {image.size} pixels in {image.bands} band(s){frames}. {use}.")
+        if split := data["images"]["split"]:
+            write(f"  NASA's set, {split}.")
+    for note in dataset.notes:
+        write(f"  {note}")
+    trials = "1 trial" if plan.trials == 1 else f"{plan.trials} trials"
+    limits = [trials if plan.trials else "", duration(plan.seconds) if plan.seconds else ""]
+    write(
+        f"Tuning {', '.join(plan.spaces)}: {' or '.join(filter(None, limits))} each, "
+        f"up to {plan.epochs} epochs, for validation {' and '.join(plan.metrics)}."
+    )
+    for name, reason in plan.skipped.items():
+        write(f"  Skipping {name}: {reason}.")
+    for name, space in plan.spaces.items():
+        if options.workers_per_trial > 1 and not space.entry.shardable:
+            write(f"  {name} cannot split its training between workers, so its trials use one.")
+    write(f"{'Resuming' if (folder / LEDGER).exists() else 'Folder:'} {folder}")
+    if not options.dry_run:
+        return
+    write(f"MLflow: {redact(plan.tracking_uri)}\n")
+    screen.table(["column", "understood as"], dataset.column_roles.items(), prose=(1,))
+    for name, space in plan.spaces.items():
+        write("")
+        first = space.first_trial()
+        rows = [
+            [key, "pinned" if key in space.pins else search, first[key]]
+            for key, search in space.searches.items()
+        ]
+        screen.table([name, "range", "trial 0"], rows, prose=(1, 2))
+    write("\nThis was a dry run: nothing was started or written.")

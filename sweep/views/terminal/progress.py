@@ -1,0 +1,85 @@
+"""Progress of the search: a live bar on a terminal, and a plain line for each trial anywhere else."""
+
+import time
+from typing import Self
+
+from rich import progress
+
+from sweep.planning.plan import Plan
+from sweep.results.ledger import Ledger, Trial
+from sweep.views.terminal.screen import Screen, duration, number
+
+
+class Progress:
+    def __init__(self, plan: Plan, ledger: Ledger, screen: Screen) -> None:
+        self._plan, self._ledger, self._screen = plan, ledger, screen
+        self._seconds = {name: ledger.methods[name].seconds for name in plan.spaces}
+        self._share_at_start = self._share_done()
+        self._first_trial_began: float | None = None
+        self._expected_end: float | None = None
+        self._bar = progress.Progress(
+            progress.SpinnerColumn(),
+            progress.BarColumn(bar_width=20),
+            progress.TextColumn("{task.description}", markup=False),
+            console=screen.notices,
+            transient=True,
+            # A notebook forces colour, so Rich takes it for a terminal. It cannot move a cursor.
+            disable=not (screen.notices.is_terminal and screen.notices.file.isatty()),
+            refresh_per_second=4,
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task("Starting Ray", total=1)
+
+    def __enter__(self) -> Self:
+        if not self._bar.disable:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def _share_done(self) -> float:
+        trials, seconds = self._plan.trials, self._plan.seconds
+        shares = [
+            max(
+                len(self._ledger.methods[name].finished) / trials if trials else 0,
+                spent / seconds if seconds else 0,
+            )
+            for name, spent in self._seconds.items()
+        ]
+        return sum(min(share, 1) for share in shares) / len(shares)
+
+    def _status(self) -> str:
+        ledger, plan = self._ledger, self._plan
+        done = sum(len(ledger.methods[name].finished) for name in plan.spaces)
+        parts = [f"{done}/{plan.trials * len(plan.spaces)} trials" if plan.trials else f"{done} trials"]
+        for name in ledger.ranking()[:1]:
+            best = ledger.methods[name].best
+            assert best is not None
+            parts.append(f"best {ledger.metric} {number(best.val[ledger.metric])} ({name} {best.number})")
+        if self._expected_end and self._share_done() < 1:
+            parts.append(f"about {duration(max(1, self._expected_end - time.monotonic()))} left")
+        return ", ".join(parts)
+
+    def refresh(self) -> None:
+        if not self._bar.disable:
+            self._bar.update(self._task, description=self._status(), completed=self._share_done())
+
+    def finished(self, trial: Trial) -> None:
+        now, metric = time.monotonic(), self._ledger.metric
+        self._seconds[trial.method] += trial.seconds
+        # Start-up is paid once, so it is left out of the pace.
+        self._first_trial_began = self._first_trial_began or now - trial.seconds
+        if gained := self._share_done() - self._share_at_start:
+            self._expected_end = now + (now - self._first_trial_began) * (1 - self._share_done()) / gained
+        result = {
+            "complete": f"{metric} {number(trial.val.get(metric))}",
+            "pruned": f"pruned at epoch {trial.epochs}",
+            "failed": f"failed: {trial.error}",
+        }[trial.state]
+        line = f"{trial.method} trial {trial.number}: {result} ({duration(trial.seconds)})"
+        if self._bar.disable:
+            self._screen.say(f"{line}; {self._status()}")
+        elif trial.state == "failed" or trial is self._ledger.methods[trial.method].best:
+            self._screen.say(line)

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import torch
+
+from methods.core.noise import Noise
+from methods.core.plan import TrialPlan
+from methods.core.testing import MethodContract, as_trial_data
+from methods.core.training import Trainer
+from methods.hmc import Hmc
+from methods.parts.sampling.hamiltonian import Chains, split_r_hat
+from methods.running.trial import fit
+from search_spaces.hmc import MOST_ROWS, HmcConfig
+from search_spaces.space import ImageShape, Shape
+
+
+class TestHmc(MethodContract):
+    name = "hmc"
+    epochs = 15
+
+
+def test_a_linear_model_gets_its_exact_posterior_and_reports_on_its_chains():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((25, 2)) @ np.array([[1, 0.7], [0, 0.7]])
+    data = as_trial_data(x, 10 * (x @ [1, -0.5] + rng.standard_normal(25)))
+    pins = {"depth": 0, "noise_std": 10, "prior_std": 0.3, "chains": 200, "test_samples": 6000}
+    trainer = Trainer(TrialPlan(epochs=60), len(data.train))
+    hmc, _ = fit(Hmc, HmcConfig(**pins, leapfrog_steps=5, burn_in=0.1), data, trainer)
+
+    design = np.column_stack([data.train.x, np.ones(len(data.train))])
+    noise_variance = (10 / data.target_scale.std) ** 2
+    covariance = np.linalg.inv(design.T @ design / noise_variance + np.eye(3) / 0.3**2)
+    mean = covariance @ design.T @ data.train.y / noise_variance
+    whitened = np.linalg.solve(np.linalg.cholesky(covariance), (hmc.draws.numpy() - mean).T)
+    np.testing.assert_allclose(whitened.mean(1), 0, atol=0.06)
+    np.testing.assert_allclose(np.cov(whitened), np.eye(3), atol=0.08)
+    predicted, row = hmc.predict(torch.tensor([[2.0, -1.0]]).double()), np.array([2, -1, 1])
+    assert predicted.epistemic_variance.item() == pytest.approx(row @ covariance @ row, rel=0.08)
+    assert predicted.aleatoric_variance.item() == pytest.approx(noise_variance, rel=1e-5)
+
+    last = {name: curve[-1] for name, curve in trainer.history.curves.items()}
+    assert last["acceptance"] == (60, pytest.approx(0.75, abs=0.1))
+    assert last["r_hat_max"] == (60, pytest.approx(1, abs=0.1))
+
+
+def test_a_trajectory_that_diverges_is_rejected():
+    start = torch.ones(3, 2)
+    chains = Chains(lambda at: at.pow(4).sum(1), start, 10.0, Noise(torch.Generator().manual_seed(0), 1))
+    assert (chains.move(20) == 0).all()
+    assert torch.equal(chains.position, start)
+
+
+def test_r_hat_sees_chains_that_disagree_and_chains_that_drift():
+    draws = torch.randn(4000, 2, 3, generator=torch.Generator().manual_seed(0))
+    draws[:, 0, 1] += 3
+    draws[2000:, :, 2] += 3
+    # The four halves' means are 0, 0, 3 and 3, whose variance is 3.
+    np.testing.assert_allclose(split_r_hat(draws), [1, 2, 2], rtol=0.03)
+
+
+def test_what_it_cannot_sample_is_refused():
+    assert HmcConfig(backbone="residual_mlp").constraint_violation(Shape(MOST_ROWS, 3)) is None
+    assert "use subspace" in HmcConfig().constraint_violation(Shape(MOST_ROWS + 1, 3))
+    assert "cannot sample the backbone" in HmcConfig(backbone="cnn").constraint_violation(Shape(100, 3))
+    assert "images" in HmcConfig().constraint_violation(Shape(100, 3, image=ImageShape(1, 16)))
