@@ -12,7 +12,7 @@ from methods.core.testing import MethodContract
 from search_spaces import backbones, catalog
 from sweep.common.plugins import load_plugins
 
-EXAMPLE = Path(__file__).parents[2] / "docs/examples/mdn.py"
+EXAMPLE = Path(__file__).parents[3] / "docs/examples/mdn.py"
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -15,7 +15,7 @@ import pytest
 from search_spaces import catalog
 from sweep.planning.options import LaunchOptions
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 # These need an installer, a cluster, a server or data that do not ship. Where a test can have them, one does.
 NOT_RUN = re.compile(r"venv|--address|FOLDER|benchmarks/|mlflow models|tune\.Tuner|MethodContract")
 # The sweeps that a page takes for granted.
