@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from sweep.common.errors import InputError
-from sweep.data.options import ReadOptions
+from sweep.tables.options import ReadOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,10 +46,10 @@ def predict(
             moment_matching, gauss_hermite or unscented.
         plugin: The file or module that defines the model's method or backbone. Repeatable.
     """
+    from sweep.data.sources import read_source, stream_source
     from sweep.models.request import PredictionRequest
     from sweep.models.saved_model import SavedModel, find_model
     from sweep.models.uncertain_inputs import NoiseRequest, plan_noise
-    from sweep.tables.read import read_chunks, read_table
     from sweep.tables.write import check_format, write_table
     from sweep.views.terminal.screen import Screen
 
@@ -64,7 +64,7 @@ def predict(
         load_plugins(plugin)
     saved = SavedModel.read(find_model(folder, method))
     source = data, reading or ReadOptions(), saved.encoder.feature_names
-    chunks = read_chunks(*source) if saved.encoder.rows_are_independent else iter([read_table(*source)])
+    chunks = stream_source(*source) if saved.encoder.rows_are_independent else iter([read_source(*source)])
     first = next(chunks)
     if first.path and destination.exists() and first.path.exists() and destination.samefile(first.path):
         raise InputError(

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from sweep.data.options import ReadOptions
+from sweep.tables.options import ReadOptions
 
 
 def score(
@@ -23,13 +23,13 @@ def score(
         level: The probability that the intervals should hold.
         as_json: Print only JSON on standard output.
     """
+    from sweep.data.sources import read_source
     from sweep.models.request import check_probability
     from sweep.results.outside_predictions import COLUMNS, score_table
-    from sweep.tables.read import read_table
     from sweep.views.terminal.screen import Screen, number
 
     check_probability(level, "--level")
-    table = read_table(file, reading or ReadOptions(), COLUMNS)
+    table = read_source(file, reading or ReadOptions(), COLUMNS)
     scores = score_table(table, level)
     screen = Screen(keep_stdout_clean=as_json)
     for note in table.notes:

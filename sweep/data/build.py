@@ -19,12 +19,12 @@ from sweep.data.input_std import resolve_stds
 from sweep.data.options import DataOptions
 from sweep.data.roles import fit_features, point_out_sentinels, resolve_names
 from sweep.data.slices import bins, slice_labels
+from sweep.data.sources import read_source
 from sweep.data.split import SPLITS, assign_folds, assign_splits, own_split
 from sweep.images.image_set import find_image_column, survey_images
 from sweep.images.nasa import NasaTable
 from sweep.images.prepare import with_images
 from sweep.tables.cells import fold
-from sweep.tables.read import read_table
 from sweep.tables.table import Table
 
 FEWEST_ROWS = 20
@@ -56,7 +56,7 @@ def build_dataset(data: str | Path | pd.DataFrame, options: DataOptions) -> Data
     ]
     built_in = BUILT_IN.get(data) if isinstance(data, str) else None
     expected = [part for name in named if name for part in {name, *name.split(",")}]
-    table = read_table(
+    table = read_source(
         data, options, expected, check_names=lambda head: resolve_names(head, options, built_in)
     )
     built_in = table.roles(options.split_column) if isinstance(table, NasaTable) else built_in

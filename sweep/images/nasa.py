@@ -11,6 +11,7 @@ import pandas as pd
 
 from sweep.common.errors import InputError
 from sweep.data.builtin import BUILT_IN, BuiltIn
+from sweep.tables.read import read_table
 from sweep.tables.table import Table
 
 OFFICIAL_SPLIT = "official_split"
@@ -78,8 +79,6 @@ def _json(path: Path) -> dict[str, Any]:
 
 def _records(path: Path, names: tuple[str, ...]) -> list[dict[str, str]]:
     """Columns are matched by name, or by position if the header has other words."""
-    from sweep.tables.read import read_table  # It imports this module.
-
     cells = read_table(path).cells.fillna("").rename(columns=_plain)
     if not set(names) <= set(cells):
         if cells.shape[1] != len(names):

@@ -14,13 +14,13 @@ from methods.core.metrics import INTERVAL_LEVEL, Column
 from methods.core.predictive.base import Predictive
 from sweep.common.errors import warn_of
 from sweep.data.encode import Encoder
-from sweep.data.options import ReadOptions
+from sweep.data.sources import read_source
 from sweep.images.frozen import Extractor
 from sweep.models.predictor import Predictor
 from sweep.models.request import PredictionRequest
 from sweep.models.saved_model import PREDICTION_COLUMNS, SavedModel, find_model
 from sweep.models.uncertain_inputs import NoisePlan, NoiseRequest, plan_noise
-from sweep.tables.read import read_table
+from sweep.tables.options import ReadOptions
 from sweep.tables.table import Table
 
 # Samples interpolate between the quantiles at these normal scores.
@@ -65,14 +65,14 @@ class Model:
         questions = PredictionRequest.checked(level, quantiles, exceeds)
         input_std = input_std.to_dict() if isinstance(input_std, pd.Series) else input_std
         request = NoiseRequest(input_std, propagation, input_covariance, input_degrees_of_freedom)
-        table = read_table(data, ReadOptions(), self.features)
+        table = read_source(data, ReadOptions(), self.features)
         answers = self.answer(table, questions, plan_noise(self._saved, table, request))
         warn_of(table.notes)
         return answers.set_axis(data.index) if isinstance(data, pd.DataFrame) else answers
 
     def sample(self, data: pd.DataFrame | str | Path, count: int = 100, seed: int = 0) -> NDArray[np.float64]:
         """Draws of the target, [rows, count], independent between rows. --conformal does not change them."""
-        table = read_table(data, ReadOptions(), self.features)
+        table = read_source(data, ReadOptions(), self.features)
         x = self._encode(self._predictor.noise.encoder, table)
         warn_of(table.notes)
 

@@ -7,9 +7,9 @@ from itertools import chain
 import pyarrow.compute as pc
 
 from sweep.common.errors import InputError
-from sweep.data.options import ReadOptions
 from sweep.tables.delimited import Grid, Splitter
 from sweep.tables.layout import Layout, Row, Tally
+from sweep.tables.options import ReadOptions
 
 # Rows wait until this many have followed, because the last ones may be totals or remarks.
 _HELD_BACK = 600

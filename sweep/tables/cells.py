@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sweep.common.errors import InputError, suggest
-from sweep.data.options import ReadOptions
 from sweep.tables import numbers
+from sweep.tables.options import ReadOptions
 
 _MOST_CACHED_CELLS = 3_000_000
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))

@@ -13,10 +13,10 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from sweep.common.errors import InputError
-from sweep.data.options import ReadOptions
 from sweep.tables import limits
 from sweep.tables.cells import fold
 from sweep.tables.layout import Row
+from sweep.tables.options import ReadOptions
 
 _SEPARATORS = [",", ";", "\t", "|"]
 _HEAD_ROWS = 1000

@@ -9,10 +9,10 @@ from statistics import median_high
 from typing import NamedTuple
 
 from sweep.common.errors import InputError
-from sweep.data.options import ReadOptions
 from sweep.tables.cells import fold
 from sweep.tables.dates import DATE
 from sweep.tables.numbers import EMPTY_NUMBERS
+from sweep.tables.options import ReadOptions
 
 _SAMPLE = 300
 _VALUE = re.compile(rf"[-+−($€£]*[.,]?\d[\d.,'\s]*(?:e[-+]?\d+)?[-)%€]?|[-+]?inf|{DATE}", re.IGNORECASE)

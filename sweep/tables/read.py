@@ -13,13 +13,12 @@ import pandas as pd
 import pyarrow as pa
 
 from sweep.common.errors import InputError
-from sweep.data.builtin import BUILT_IN
-from sweep.data.options import ReadOptions
 from sweep.tables import limits, parquet, workbook
 from sweep.tables.body import Body
 from sweep.tables.cells import WholeFile, cell_text
 from sweep.tables.delimited import Grid
 from sweep.tables.naming import name_columns, named
+from sweep.tables.options import ReadOptions
 from sweep.tables.packed import PackedText, Piece
 from sweep.tables.table import Table
 from sweep.tables.text import existing_file, read_lines, survey
@@ -38,7 +37,7 @@ def read_table(
     expected: Sequence[str] = (),
     check_names: Check = lambda head: None,
 ) -> Table:
-    """The table in a file, a folder, a DataFrame or a built-in set. `expected` names help to find its header.
+    """The table in a file or a DataFrame. `expected` names help to find its header.
 
     `check_names` is shown a large file's columns, and may raise before the wait for its rows.
     """
@@ -49,9 +48,7 @@ def read_table(
         table = _from_frame(source.reset_index(wanted) if wanted else source, "the DataFrame", options)
     elif not isinstance(source, str | Path):
         raise InputError(f"The data is a {type(source).__name__}. Give a path or a pandas DataFrame.")
-    elif (path := _locate(source)).is_dir():
-        table = _read_unlabelled_folder(path, options)
-    elif path.suffix.lower() in workbook.SUFFIXES:
+    elif (path := existing_file(source)).suffix.lower() in workbook.SUFFIXES:
         table = workbook.read_workbook(path, options, expected)
     elif path.suffix.lower() in parquet.SUFFIXES:
         if path.stat().st_size > _LARGE_FILE_BYTES:
@@ -78,8 +75,8 @@ def read_chunks(source: str | Path, options: ReadOptions, expected: Sequence[str
 
     The chunks share one list of notes, which is complete once they have run out.
     """
-    path = _locate(source)
-    if path.is_dir() or path.suffix.lower() in workbook.SUFFIXES:
+    path = existing_file(source)
+    if path.suffix.lower() in workbook.SUFFIXES:
         yield read_table(path, options, expected)
         return
     one_pass: Callable[[], Iterator[Table]]
@@ -102,25 +99,6 @@ def read_chunks(source: str | Path, options: ReadOptions, expected: Sequence[str
 
 def _no_rows(name: str) -> InputError:
     return InputError(f"{name} has no rows of data. Check the file, or give --header-row.")
-
-
-def _locate(source: str | Path) -> Path:
-    """A folder stands for its labels.csv, if it has one."""
-    path = Path(BUILT_IN[str(source)].path if source in BUILT_IN else source).expanduser()
-    if not path.is_dir():
-        return existing_file(path)
-    return next((file for file in sorted(path.iterdir()) if file.name.lower() == "labels.csv"), path)
-
-
-def _read_unlabelled_folder(folder: Path, options: ReadOptions) -> Table:
-    from sweep.images.nasa import read_nasa
-
-    if (table := read_nasa(folder)) is None:
-        raise InputError(
-            f"{folder} is a folder with no labels.csv. Give the path of a table, "
-            "or add a labels.csv with each image's path and target."
-        )
-    return replace(table, options=options, path=table.path or folder / "labels.csv")
 
 
 def _from_frame(frame: pd.DataFrame, name: str, options: ReadOptions, path: Path | None = None) -> Table:

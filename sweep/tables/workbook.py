@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 from sweep.common.errors import InputError, suggest
-from sweep.data.options import ReadOptions
 from sweep.tables.cells import cell_text, fold
 from sweep.tables.layout import Layout, Row
 from sweep.tables.naming import named
+from sweep.tables.options import ReadOptions
 from sweep.tables.table import Table
 
 SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from sweep.common.errors import InputError
-from sweep.data.options import ReadOptions
 from sweep.planning.yaml_file import read_mapping
+from sweep.tables.options import ReadOptions
 from sweep.tables.read import read_table
 from sweep.tables.text import read_text
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from sweep.common.errors import InputError
-from sweep.data.options import ReadOptions
+from sweep.tables.options import ReadOptions
 from sweep.tables.table import Table
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)

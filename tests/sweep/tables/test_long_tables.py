@@ -11,8 +11,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from sweep.common.errors import InputError
-from sweep.data.options import ReadOptions
 from sweep.tables import body, delimited, limits, read, text
+from sweep.tables.options import ReadOptions
 from sweep.tables.read import read_chunks, read_table
 from sweep.tables.write import write_table
 
@@ -140,11 +140,3 @@ def test_a_table_past_a_limit_is_refused(save, tmp_path, monkeypatch, limit, mos
     for source in (path, tmp_path / "t.parquet", pd.read_csv(path)):
         with pytest.raises(InputError, match="limit"):
             read_table(source)
-
-
-def test_a_folder_stands_for_its_labels(tmp_path):
-    with pytest.raises(InputError, match=r"no labels\.csv"):
-        read_table(tmp_path)
-    (tmp_path / "Labels.CSV").write_text("\n".join(["n,label,y", *ROWS]))
-    tables = [read_table(tmp_path), *read_chunks(tmp_path, ReadOptions())]
-    assert [table.path for table in tables] == [tmp_path / "Labels.CSV"] * 4
