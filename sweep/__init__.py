@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from sweep.common.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from sweep.api.estimator import UQRegressor
     from sweep.api.fitting import fit
@@ -12,7 +14,6 @@ if TYPE_CHECKING:
     from sweep.data.build import load_data
     from sweep.models.model import Model, load_model
 
-__version__ = "0.1.0"
 __all__ = [
     "InputError",
     "Model",

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import sweep
+from sweep.common.version import __version__
 
 _HELP_FLAGS = {"--help", "-h"}
 COMMANDS = {
@@ -25,7 +25,7 @@ def help_file(command: str) -> Path:
 def main(arguments: Sequence[str] | None = None) -> None:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name == "--version":
-        print(sweep.__version__)
+        print(__version__)
     elif name in _HELP_FLAGS:
         print("Usage: uqsweep COMMAND [FLAGS]\n")
         print(*(f"  {command:9}{job}" for command, job in COMMANDS.items()), sep="\n")

@@ -14,8 +14,8 @@ from methods.core.rows import Rows
 from methods.running.trainable import method_class
 from methods.running.trial import run_trial
 from sweep.common.errors import InputError, SweepError, warn_of
+from sweep.data.images import with_images
 from sweep.data.options import DataOptions
-from sweep.images.prepare import with_images
 from sweep.models.model import Model
 from sweep.planning.options import LaunchOptions
 from sweep.planning.plan import Plan, draft_plan

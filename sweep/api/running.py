@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from sweep.api.driver import run_sweep
-from sweep.images.prepare import check_images
+from sweep.data.images import check_images
 from sweep.planning.options import LaunchOptions
 from sweep.planning.plan import draft_plan
 from sweep.results.folder import cache_images, choose_folder

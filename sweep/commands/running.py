@@ -12,15 +12,15 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Parameter
 from pydantic import ValidationError
 
-import sweep
 from sweep.common.errors import InputError, SweepError, invalid_option
 from sweep.common.uris import redact
+from sweep.common.version import __version__
 
 
 def _refuse_shadowed_packages() -> None:
     for name in ("methods", "search_spaces"):
         spec = importlib.util.find_spec(name)
-        if spec and spec.origin and Path(spec.origin).parents[1] != Path(sweep.__file__).parents[1]:
+        if spec and spec.origin and Path(spec.origin).parents[1] != Path(__file__).parents[2]:
             raise InputError(
                 f"Your {spec.origin} hides uqsweep's own package {name!r}. "
                 "Rename it, or run the command as `uqsweep …` in place of `python -m sweep.…`."
@@ -35,7 +35,7 @@ def fail(message: object, status: int) -> NoReturn:
 def make_app(command: Callable[..., int | None], name: str) -> App:
     return App(
         name=f"uqsweep {name}",
-        version=sweep.__version__,
+        version=__version__,
         default_command=command,
         help_format="plaintext",
         default_parameter=Parameter(negative=(), json_list=False, json_dict=False),

@@ -15,15 +15,15 @@ from sweep.common.plugins import with_registered_data
 from sweep.data.builtin import BUILT_IN
 from sweep.data.dataset import Dataset, HeldOut
 from sweep.data.encode import Encoder
+from sweep.data.image_column import find_image_column
+from sweep.data.images import survey_images, with_images
 from sweep.data.input_std import resolve_stds
+from sweep.data.nasa import NasaTable
 from sweep.data.options import DataOptions
 from sweep.data.roles import fit_features, point_out_sentinels, resolve_names
 from sweep.data.slices import bins, slice_labels
 from sweep.data.sources import read_source
 from sweep.data.split import SPLITS, assign_folds, assign_splits, own_split
-from sweep.images.image_set import find_image_column, survey_images
-from sweep.images.nasa import NasaTable
-from sweep.images.prepare import with_images
 from sweep.tables.cells import fold
 from sweep.tables.table import Table
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from sweep.common.errors import InputError
 from sweep.data.builtin import BUILT_IN
-from sweep.images.nasa import read_nasa
+from sweep.data.nasa import read_nasa
 from sweep.tables.options import ReadOptions
 from sweep.tables.read import Check, read_chunks, read_table
 from sweep.tables.table import Table

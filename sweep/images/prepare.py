@@ -1,4 +1,4 @@
-"""Decoding a data set's images, once, and passing them through its frozen backbone."""
+"""Decoding a set of images, once, and passing them through its frozen backbone."""
 
 import atexit
 import hashlib
@@ -14,9 +14,7 @@ from numpy.typing import NDArray
 
 from sweep.common.errors import InputError, first_line
 from sweep.common.files import atomic_write
-from sweep.data.dataset import Dataset
 from sweep.images.cache import CachedBank, WholeBank, band_moments, open_cache, write_cache
-from sweep.images.files import for_each_file
 from sweep.images.image_set import ImageSet
 from sweep.images.spec import FROZEN_FILE, ImageInput
 from sweep.images.storage import absolute, upload
@@ -26,23 +24,22 @@ CACHE = "image-cache"
 _CACHE_FORMAT = 2
 
 
-def check_images(dataset: Dataset) -> None:
-    """Decode every image and keep none. A header does not show that a file is truncated."""
-    if (found := dataset.image_set) and (image := dataset.encoder.image):
-        for _ in for_each_file(found.tuning.files + found.held_out.files, image.decode):
-            pass
+def prepare_images(
+    image: ImageInput, found: ImageSet, cache: Path | None, storage: str | None, say: Callable[[str], None]
+) -> tuple[ImageInput, ImageSet, NDArray[np.float32] | None]:
+    """Decode the images into a cache, unless they are there already.
 
+    Args:
+        image: How the images are read.
+        found: The surveyed files.
+        cache: The cache's folder. With None, the cache lasts as long as this process.
+        storage: A folder or URI through which other machines get the cache.
+        say: Shows progress.
 
-def with_images(
-    dataset: Dataset,
-    cache: Path | None = None,
-    storage: str | None = None,
-    say: Callable[[str], None] = lambda _: None,
-) -> Dataset:
-    """The data set with its images ready. With no `cache` folder, they last as long as this process."""
-    found, image = dataset.image_set, dataset.encoder.image
-    if found is None or image is None:
-        return dataset
+    Returns:
+        `image` with its bands' moments, `found` with its bank, and the frozen backbone's features
+        [images, features] if there is one.
+    """
     folder = _own_folder(cache or _temporary_folder(), _key(image, found))
     tuning, held_out = folder / "tuning.raw", folder / "held-out.raw"
     if not held_out.exists():
@@ -62,10 +59,10 @@ def with_images(
     )
     found = replace(found, bank=bank)
     if image.frozen is None:
-        return dataset.with_image_columns(image, found, np.arange(len(found), dtype=np.float32)[:, None])
+        return image, found, None
     features = _frozen_features(image, found, folder, say)
     frozen = image.frozen.model_copy(update={"weights": folder / FROZEN_FILE})
-    return dataset.with_image_columns(image.model_copy(update={"frozen": frozen}), found, features)
+    return image.model_copy(update={"frozen": frozen}), found, features
 
 
 def _temporary_folder() -> Path:

@@ -14,7 +14,8 @@ from typing import Any
 import filelock
 
 from sweep.common.errors import InputError, SweepError
-from sweep.images.prepare import CACHE, with_images
+from sweep.data.images import with_images
+from sweep.images.prepare import CACHE
 from sweep.planning.plan import Plan
 from sweep.planning.ranges import find_method
 from sweep.results.ledger import LEDGER, STACK, Ledger

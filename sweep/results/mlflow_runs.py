@@ -16,7 +16,7 @@ from mlflow.entities import Metric, Param, RunTag
 
 from sweep.common.errors import SweepError
 from sweep.common.files import replace_file
-from sweep.common.uris import sqlite_path
+from sweep.planning.tracking_uri import sqlite_path
 from sweep.results.ledger import Ledger, Trial
 from sweep.results.pyfunc import save_pyfunc
 

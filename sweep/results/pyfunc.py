@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-import sweep
+from sweep.common.version import __version__
 from sweep.models.saved_model import PREDICTION_COLUMNS, SavedModel
 
 
@@ -32,7 +32,7 @@ def save_pyfunc(method_folder: Path, destination: Path) -> None:
         str(destination),
         loader_module=__name__,
         data_path=str(model_folder),
-        pip_requirements=[f"uqsweep>={sweep.__version__}"],
+        pip_requirements=[f"uqsweep>={__version__}"],
         signature=ModelSignature(
             Schema(inputs), Schema(outputs), ParamSchema([ParamSpec("level", "double", 0.9)])
         ),
@@ -41,7 +41,10 @@ def save_pyfunc(method_folder: Path, destination: Path) -> None:
 
 class _Pyfunc:
     def __init__(self, folder: str) -> None:
-        self._model = sweep.load_model(folder)
+        # Saving a model needs no torch, and this import does.
+        from sweep.models.model import load_model
+
+        self._model = load_model(folder)
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         # MLflow would serve a column that the method lacks as NaN, which is not JSON.

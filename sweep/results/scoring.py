@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from sweep.data.dataset import Dataset, HeldOut
-from sweep.images.thumbnails import write_doubted
 from sweep.models.predictor import Predictor
 from sweep.models.saved_model import SavedModel
 from sweep.results.ledger import Ledger
 from sweep.results.row_scores import metrics_by_split, write_row_scores
+from sweep.results.thumbnails import write_doubted
 
 _DRIVER_ROWS = 256
 _MOST_DRIVERS = 200

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import sweep
 from methods.core.plan import TrialPlan
 from sweep.common.plugins import Plugin
 from sweep.common.signals import hear_sigterm
+from sweep.common.version import __version__
 
 
 def make_node_check(embedded: bool) -> Callable[[], str | None]:
@@ -17,8 +17,8 @@ def make_node_check(embedded: bool) -> Callable[[], str | None]:
 
     It is a closure, and so travels by value: a node without uqsweep can still run it.
     """
-    expected = sweep.__version__
-    root = str(Path(sweep.__file__).parents[1]) if embedded else None
+    expected = __version__
+    root = str(Path(__file__).parents[2]) if embedded else None
 
     def check_node() -> str | None:
         import gc

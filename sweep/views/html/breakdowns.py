@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from sweep.images.thumbnails import read_doubted
 from sweep.results.ledger import Ledger
+from sweep.results.thumbnails import read_doubted
 from sweep.views.html.blocks import (
     Gauge,
     Group,

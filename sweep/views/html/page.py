@@ -5,8 +5,8 @@ from typing import Any
 import jinja2
 import numpy as np
 
-import sweep
 from sweep.common.files import replace_file
+from sweep.common.version import __version__
 from sweep.results.ledger import Ledger
 from sweep.views.html import breakdowns, extras
 from sweep.views.html.blocks import metric_text, metric_title
@@ -72,7 +72,7 @@ def write_report(ledger: Ledger, summary: dict[str, Any]) -> None:
         notice=unfinished_notice(ledger, summary),
         headline=_headline_scores(summary),
         sections=[section for section in sections if section],
-        version=sweep.__version__,
+        version=__version__,
     )
     # A title made from a file's name may hold bytes that are no text.
     replace_file(ledger.folder / "report.html", page.encode(errors="replace"))

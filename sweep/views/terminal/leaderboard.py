@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from sweep.common.uris import how_to_browse
+from sweep.planning.tracking_uri import how_to_browse
 from sweep.views.terminal.screen import Screen, duration, number
 
 Method = dict[str, Any]

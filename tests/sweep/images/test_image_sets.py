@@ -11,8 +11,8 @@ from PIL import Image
 
 import sweep
 from sweep.data.build import build_dataset
+from sweep.data.images import with_images
 from sweep.data.options import DataOptions
-from sweep.images.prepare import with_images
 
 ROLES = {"target": "wind", "group": "storm"}
 LAUNCH = ["launch", "--data", "spirals", "--target", "wind", "--group", "storm", "--method", "mve"]

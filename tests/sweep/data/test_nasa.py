@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import sweep
-from sweep.images.nasa import read_nasa
+from sweep.data.nasa import read_nasa
 
 ARCHIVE = "nasa_tropical_storm_competition"
 

@@ -1,0 +1,126 @@
+"""A data set's images: surveyed when it is built, and decoded once the sweep has a folder."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sweep.data.dataset import Dataset
+from sweep.data.nasa import NasaTable
+from sweep.data.options import DataOptions
+from sweep.images.decode import Header, read_header
+from sweep.images.files import Frames, earlier_rows, for_each_file
+from sweep.images.image_set import ImageSet
+from sweep.images.prepare import prepare_images
+from sweep.images.spec import Frozen, ImageInput
+from sweep.tables.table import Table
+
+# A network that trains sees every image in every epoch, and a frozen one only once.
+_TRAINED_SIZE, _FROZEN_SIZE, _SMALLEST_SIZE = 64, 128, 16
+# With more, networks overfit and their intervals under-cover.
+_FROZEN_FEATURES = 24
+
+
+def _survey(path: Path) -> tuple[Header, bytes]:
+    header = read_header(path)
+    with path.open("rb") as file:
+        return header, hashlib.file_digest(file, "sha256").digest()
+
+
+def survey_images(
+    table: Table, options: DataOptions, rows: dict[str, NDArray[np.intp]]
+) -> tuple[ImageInput, ImageSet]:
+    """Read every header. `rows` are each split's rows of the table, train and val first."""
+    column, count = str(options.image_column), options.frames or 1
+    group, order = (options.group, options.frame_order or options.time) if count > 1 else (None, None)
+    is_ood = np.isin(np.arange(len(table)), rows.get("ood", []))
+    sources = earlier_rows(table, column, count, group, order, is_ood)[np.concatenate(list(rows.values()))]
+    everything = Frames.of(table, column, sources)
+    headers, digests = zip(*for_each_file(everything.files, _survey), strict=True)
+
+    trained_on = [headers[at] for at in np.unique(everything.index[: len(rows["train"])])]
+    side = int(np.median([min(header.width, header.height) for header in trained_on]))
+    usual_size = min(max(side, _SMALLEST_SIZE), _FROZEN_SIZE if options.frozen_backbone else _TRAINED_SIZE)
+    frozen = None
+    if options.frozen_backbone:
+        features = min(_FROZEN_FEATURES, len(rows["train"]) // 4)
+        frozen = Frozen(backbone=options.frozen_backbone, features=features, views=options.frozen_views or 1)
+    image = ImageInput(
+        column=column,
+        size=options.image_size or usual_size,
+        bands=_commonest([header.bands for header in trained_on]),
+        depth=_commonest([header.depth for header in trained_on]),
+        frames=count,
+        group=group,
+        order=order,
+        frozen=frozen,
+    )
+    paths = [file.path for file in everything.files]
+    known = dict(zip(paths, headers, strict=True))
+    list(for_each_file(everything.files, lambda path: known[path].check_fits(image.bands, image.depth)))
+    _note_conversions(table, image, headers)
+
+    tuning, held_out = np.split(sources, [len(rows["train"]) + len(rows["val"])])
+    contents = pd.factorize(np.array(digests, object))[0][everything.index]
+    nasa = table if isinstance(table, NasaTable) else None
+    return image, ImageSet(
+        Frames.of(table, column, tuning),
+        Frames.of(table, column, held_out),
+        training_rows=len(rows["train"]),
+        content_hash=_hash([digest for _, digest in sorted(zip(paths, digests, strict=True))]),
+        layout_hash=_hash(
+            [*digests, everything.index.tobytes(), f"{len(rows['train'])} {len(tuning)}".encode()]
+        ),
+        identities=np.unique(contents, axis=0, return_inverse=True)[1].ravel(),
+        split=None if nasa is None else nasa.split_in_words(options.split_column, options.group),
+    )
+
+
+def _hash(parts: list[bytes]) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+
+
+def _commonest(values: list[Any]) -> Any:
+    return Counter(values).most_common(1)[0][0]
+
+
+def _note_conversions(table: Table, image: ImageInput, headers: tuple[Header, ...]) -> None:
+    if count := sum(header.bands != image.bands for header in headers):
+        was, now = ("colour", "grey") if image.bands == 1 else ("grey", "colour")
+        table.note(f"{count:,} {was} image(s) are read as {now}, like most training images.")
+    if count := sum(header.depth != image.depth for header in headers):
+        bits = 8 * np.dtype(image.depth).itemsize
+        table.note(f"{count:,} image(s) are scaled to {bits} bits, like most training images.")
+    if count := sum(header.width != header.height for header in headers):
+        table.note(f"{count:,} image(s) are not square, and are stretched.")
+    if image.frames > 1 and not image.order:
+        table.note("A group's frames are taken in the table's order. --frame-order names a column instead.")
+
+
+def check_images(dataset: Dataset) -> None:
+    """Decode every image and keep none. A header does not show that a file is truncated."""
+    found, image = dataset.image_set, dataset.encoder.image
+    if found and image:
+        for _ in for_each_file(found.tuning.files + found.held_out.files, image.decode):
+            pass
+
+
+def with_images(
+    dataset: Dataset,
+    cache: Path | None = None,
+    storage: str | None = None,
+    say: Callable[[str], None] = lambda _: None,
+) -> Dataset:
+    """The data set with its images ready. The other arguments are those of `prepare_images`."""
+    found, image = dataset.image_set, dataset.encoder.image
+    if found is None or image is None:
+        return dataset
+    image, found, features = prepare_images(image, found, cache, storage, say)
+    if features is None:
+        return dataset.with_image_columns(image, found, np.arange(len(found), dtype=np.float32)[:, None])
+    return dataset.with_image_columns(image, found, features)
