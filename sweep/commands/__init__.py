@@ -1,1 +1,1 @@
-"""Each command's function, and beside it the text of its --help."""
+"""A function for each command. Its signature and docstring are its flags and its --help."""

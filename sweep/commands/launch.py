@@ -19,7 +19,12 @@ def _farewell() -> str:
 
 
 def launch(*, options: Annotated[LaunchOptions | None, Parameter(name="*")] = None) -> int:
-    """Tune uncertainty quantification methods on your data, compare them, and save the best models."""
+    """Tune methods on a table or on images, compare them, and save the best models.
+
+    For example, on the built-in storms, and then on your own table:
+      uqsweep launch --method mve,bnn_vi --trials 5
+      uqsweep launch --data houses.csv --target price --method all --dry-run
+    """
     options = options or LaunchOptions()
     try:
         with interrupting_signals(), exit_if_stuck_after_signal(_farewell()):

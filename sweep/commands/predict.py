@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from sweep.common.errors import InputError
+from sweep.common.flags import INPUT_NOISE, MAIN, OTHER, RESULTS, flag
 from sweep.tables.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -17,21 +18,24 @@ if TYPE_CHECKING:
 
 
 def predict(
-    folder: str,
+    folder: Annotated[str, flag(MAIN)],
     /,
     *,
-    data: str,
-    output: str,
-    method: str | None = None,
-    level: float = 0.9,
-    quantiles: list[str] | None = None,
-    exceeds: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None,
-    input_std: list[str] | None = None,
-    propagation: str | None = None,
-    plugin: list[str] | None = None,
+    data: Annotated[str, flag(MAIN, "FILE")],
+    output: Annotated[str, flag(MAIN, "FILE")],
+    method: Annotated[str | None, flag(MAIN, "NAME")] = None,
+    level: Annotated[float, flag(MAIN, "P")] = 0.9,
+    quantiles: Annotated[list[str] | None, flag(RESULTS, "P,...")] = None,
+    exceeds: Annotated[list[str] | None, flag(RESULTS, "X,...", allow_leading_hyphen=True)] = None,
+    input_std: Annotated[list[str] | None, flag(INPUT_NOISE, "COL=STD")] = None,
+    propagation: Annotated[str | None, flag(INPUT_NOISE, "RULE")] = None,
+    plugin: Annotated[list[str] | None, flag(OTHER, "FILE")] = None,
     reading: Annotated[ReadOptions | None, Parameter(name="*")] = None,
 ) -> None:
     """Write a table's rows, in order, with a saved model's predictions added.
+
+    For example:
+      uqsweep predict sweeps/storms-wind --data new.csv --output predictions.csv
 
     Args:
         folder: A sweep's folder, or a model's.

@@ -1,12 +1,17 @@
 """`uqsweep report`."""
 
 from pathlib import Path
+from typing import Annotated
 
 from sweep.common.errors import InputError, SweepError
+from sweep.common.flags import MAIN, flag
 
 
-def report(folder: str, /) -> None:
-    """Rebuild a sweep's report.html and print its leaderboard. The sweep may be unfinished or running.
+def report(folder: Annotated[str, flag(MAIN)], /) -> None:
+    """Rebuild a sweep's report.html, and print its leaderboard.
+
+    The sweep may be unfinished or running. For example:
+      uqsweep report sweeps/storms-wind
 
     Args:
         folder: The sweep's folder.

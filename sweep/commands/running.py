@@ -12,6 +12,7 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Parameter
 from pydantic import ValidationError
 
+from sweep.commands.help_page import TwoColumns
 from sweep.common.errors import InputError, SweepError, invalid_option
 from sweep.common.uris import redact
 from sweep.common.version import __version__
@@ -32,21 +33,33 @@ def fail(message: object, status: int) -> NoReturn:
     sys.exit(status)
 
 
-def make_app(command: Callable[..., int | None], name: str) -> App:
-    return App(
-        name=f"uqsweep {name}",
+def _default_text(value: object) -> str | None:
+    """A switch, a list and None have no default worth showing."""
+    return str(value) if type(value) in (int, float, str) else None
+
+
+def make_app(program: str, command: Callable[..., int | None] | None = None) -> App:
+    """The parser of `command`, which users start by typing `program`."""
+    app = App(
+        name=program,
         version=__version__,
         default_command=command,
         help_format="plaintext",
-        default_parameter=Parameter(negative=(), json_list=False, json_dict=False),
+        help_formatter=TwoColumns(),
+        default_parameter=Parameter(
+            negative=(), json_list=False, json_dict=False, show_default=_default_text
+        ),
     )
+    if command:
+        app["--help"].show = app["--version"].show = False
+    return app
 
 
 def run_command(
-    command: Callable[..., int | None], name: str, arguments: Sequence[str] | None = None
+    command: Callable[..., int | None], program: str, arguments: Sequence[str] | None = None
 ) -> NoReturn:
     _collect_seldom()
-    app = make_app(command, name)
+    app = make_app(program, command)
     try:
         function, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
         if function is command:
@@ -55,7 +68,7 @@ def run_command(
     except CycloptsError as error:
         if isinstance(error.__cause__, ValidationError):
             fail(invalid_option(error.__cause__), 2)
-        fail(f"{' '.join(map(redact, str(error).split()))} See `uqsweep {name} --help`.", 2)
+        fail(f"{' '.join(map(redact, str(error).split()))} See `{program} --help`.", 2)
     except SweepError as error:
         fail(error, error.exit_status)
     except KeyboardInterrupt:

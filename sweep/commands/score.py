@@ -5,18 +5,23 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from sweep.common.flags import MAIN, flag
 from sweep.tables.options import ReadOptions
 
 
 def score(
-    file: str,
+    file: Annotated[str, flag(MAIN)],
     /,
     *,
-    level: float = 0.9,
-    as_json: Annotated[bool, Parameter(name="--json")] = False,
+    level: Annotated[float, flag(MAIN, "P")] = 0.9,
+    as_json: Annotated[bool, flag(MAIN, name="--json")] = False,
     reading: Annotated[ReadOptions | None, Parameter(name="*")] = None,
 ) -> None:
-    """Every metric for anyone's Gaussian predictions, or the interval metrics for their intervals.
+    """Score any tool's Gaussian predictions or intervals.
+
+    Intervals alone get only the interval metrics. For example:
+      uqsweep score sweeps/storms-wind/mve/predictions.csv
+      uqsweep score intervals.csv --level 0.95 --json
 
     Args:
         file: A table with the columns y, mean and std, or y, lower and upper. A split column is optional.

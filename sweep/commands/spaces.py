@@ -3,17 +3,21 @@
 import json
 from typing import Annotated
 
-from cyclopts import Parameter
+from sweep.common.flags import MAIN, flag
 
 
 def spaces(
-    method: str | None = None,
+    method: Annotated[str | None, flag(MAIN)] = None,
     /,
     *,
-    as_json: Annotated[bool, Parameter(name="--json")] = False,
-    plugin: list[str] | None = None,
+    as_json: Annotated[bool, flag(MAIN, name="--json")] = False,
+    plugin: Annotated[list[str] | None, flag(MAIN, "FILE")] = None,
 ) -> None:
-    """List the methods, or one method's hyperparameters with their ranges, defaults, meanings and sources.
+    """List the methods, or one method's hyperparameters.
+
+    Each hyperparameter has its range, default, meaning and source. For example:
+      uqsweep spaces
+      uqsweep spaces bnn_vi
 
     Args:
         method: The method to show. Default: list them all.

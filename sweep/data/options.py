@@ -1,66 +1,66 @@
 """The flags that say what a table's columns are for."""
 
 # ruff: noqa: RUF012 (pydantic copies defaults)
-
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
 from search_spaces.propagation import Rule
 from sweep.common.errors import InputError
+from sweep.common.flags import COLUMNS, IMAGES, INPUT_NOISE, MAIN, RESULTS, SPLIT, flag
 from sweep.tables.options import ReadOptions
 
 
 class DataOptions(ReadOptions):
     """Column roles and the split. An entry of a column list is one name, or names joined by commas."""
 
-    target: str | None = None
+    target: Annotated[str | None, flag(MAIN, "COL")] = None
     """The column to predict."""
-    features: list[str] = []
+    features: Annotated[list[str], flag(COLUMNS, "COL,...")] = []
     """The columns to predict from, as A,B. Default: every column that has no other role."""
-    drop: list[str] = []
+    drop: Annotated[list[str], flag(COLUMNS, "COL,...")] = []
     """Columns to leave out, as A,B."""
-    categorical: list[str] = []
+    categorical: Annotated[list[str], flag(COLUMNS, "COL,...")] = []
     """Columns to treat as categories even if they hold numbers, as A,B."""
-    group: str | None = None
+    group: Annotated[str | None, flag(SPLIT, "COL")] = None
     """Rows that share this column's value (a storm, a patient) never cross splits."""
-    time: str | None = None
+    time: Annotated[str | None, flag(SPLIT, "COL")] = None
     """Split in the order of this column: the test rows are the latest."""
-    split_column: str | None = None
+    split_column: Annotated[str | None, flag(SPLIT, "COL")] = None
     """The column that holds your own split: train, val, test and optionally ood."""
-    val_fraction: float = Field(0.15, gt=0, lt=1)
+    val_fraction: Annotated[float, flag(SPLIT, "SHARE")] = Field(0.15, gt=0, lt=1)
     """The share of rows that choose hyperparameters."""
-    test_fraction: float = Field(0.15, gt=0, lt=1)
+    test_fraction: Annotated[float, flag(SPLIT, "SHARE")] = Field(0.15, gt=0, lt=1)
     """The share of rows that are scored once, at the end."""
-    folds: int | None = Field(None, ge=2)
+    folds: Annotated[int | None, flag(SPLIT, "N")] = Field(None, ge=2)
     """Cross-validate over the train and val rows. The chosen model is the mixture of its fold models."""
-    conformal: bool = False
+    conformal: Annotated[bool, flag(RESULTS)] = False
     """Recalibrate every chosen model's intervals, on rows held out of training and tuning."""
-    target_transform: Literal["log", "log1p"] | None = None
+    target_transform: Annotated[Literal["log", "log1p"] | None, flag(COLUMNS, "KIND")] = None
     """Model the logarithm of a positive, skewed target. Every result is mapped back."""
-    input_std: list[str] = []
+    input_std: Annotated[list[str], flag(INPUT_NOISE, "COL=STD")] = []
     """A feature's known noise in its units, as COL=VALUE or COL=COL_OF_STDS. Repeatable."""
-    propagation: Rule | None = None
+    propagation: Annotated[Rule | None, flag(INPUT_NOISE, "RULE")] = None
     """Carry that noise through methods that do not account for it. For noise that training rows lack."""
-    slice: list[str] = []
+    slice: Annotated[list[str], flag(RESULTS, "COL")] = []
     """Also give metrics for each value or bin of a column, as COL or COL=EDGE,EDGE. Repeatable."""
-    min_target: float | None = Field(None, allow_inf_nan=False)
+    min_target: Annotated[float | None, flag(COLUMNS, "X")] = Field(None, allow_inf_nan=False)
     """Leave out the rows whose target is below this."""
-    image_column: str | None = None
+    image_column: Annotated[str | None, flag(IMAGES, "COL")] = None
     """The column of image paths, relative to the table. In a labels.csv it is found by itself."""
-    image_size: int | None = Field(None, ge=8, le=1024)
+    image_size: Annotated[int | None, flag(IMAGES, "PIXELS")] = Field(None, ge=8, le=1024)
     """The side that images are resized to. Default: their own, up to 64, or 128 with --frozen-backbone."""
-    frames: int | None = Field(None, ge=1, le=32)
+    frames: Annotated[int | None, flag(IMAGES, "N")] = Field(None, ge=1, le=32)
     """Stack this many consecutive frames of a --group as channels, ending with the row's own."""
-    frame_order: str | None = None
+    frame_order: Annotated[str | None, flag(IMAGES, "COL")] = None
     """The column that orders a group's frames. Default: --time, else the table's order."""
-    frozen_backbone: str | None = None
+    frozen_backbone: Annotated[str | None, flag(IMAGES, "NAME")] = None
     """A pretrained timm model, such as resnet18, that turns images into features for every method."""
-    frozen_views: int | None = Field(None, ge=1, le=8)
+    frozen_views: Annotated[int | None, flag(IMAGES, "N")] = Field(None, ge=1, le=8)
     """Average those features over this many turns and mirror images, if orientation does not matter."""
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: Annotated[int, flag(SPLIT, "N")] = Field(0, ge=0, lt=2**32)
     """Seeds the split, the search and every trial."""
 
     @field_validator("target", mode="before")

@@ -4,6 +4,7 @@ They look a little like storms, but they are drawn from a formula and say nothin
 """
 
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from PIL import Image
 
 from sweep.commands.running import run_command
 from sweep.common.errors import InputError
+from sweep.common.flags import MAIN, flag
 
 _NOTICE = "These images and their labels are synthetic. uqsweep drew them from a formula.\n"
 
@@ -28,9 +30,18 @@ def draw(strength: float, size: int, rng: np.random.Generator) -> NDArray[np.uin
 
 
 def write_synthetic(
-    folder: str, /, *, storms: int = 30, frames: int = 12, size: int = 32, seed: int = 0
+    folder: Annotated[str, flag(MAIN)],
+    /,
+    *,
+    storms: Annotated[int, flag(MAIN, "N")] = 30,
+    frames: Annotated[int, flag(MAIN, "N")] = 12,
+    size: Annotated[int, flag(MAIN, "PIXELS")] = 32,
+    seed: Annotated[int, flag(MAIN, "N")] = 0,
 ) -> None:
-    """Write a folder of synthetic images, with a labels.csv of `image`, `storm` and `wind`.
+    """Write synthetic images, and a labels.csv of `image`, `storm` and `wind`.
+
+    For example:
+      python -m sweep.images.synthetic spirals
 
     Args:
         folder: A new or empty folder.
@@ -54,4 +65,4 @@ def write_synthetic(
 
 
 if __name__ == "__main__":
-    run_command(write_synthetic, "images.synthetic")
+    run_command(write_synthetic, "python -m sweep.images.synthetic")

@@ -9,8 +9,11 @@ from cyclopts import Parameter
 from pydantic import Field, ValidationError, field_validator
 
 from sweep.common.errors import InputError, invalid_option
+from sweep.common.flags import CLUSTER, MAIN, MLFLOW, OTHER, RESULTS, SEARCH, flag
 from sweep.data.options import DataOptions
 
+# For a flag that Python may give any object. On the command line it is one word, and stays text.
+_AS_TYPED = Parameter(converter=lambda _, tokens: tokens[0].value, n_tokens=1)
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION = (
     r"(\d+(?:\.\d+)?)\s*(?:(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:(?:ou)?rs?)?|(d)(?:ays?)?)\s*"
@@ -36,67 +39,67 @@ def split_commas(entries: list[str]) -> list[str]:
 
 
 class LaunchOptions(DataOptions):
-    method: list[str] = []
+    method: Annotated[list[str], flag(MAIN, "NAME,...")] = []
     """The methods to tune, as A,B, or `all`. `uqsweep spaces` lists them."""
-    data: Annotated[Any, Parameter(converter=lambda _, tokens: tokens[0].value, n_tokens=1)] = "storms"
+    data: Annotated[Any, flag(MAIN, "FILE"), _AS_TYPED] = "storms"
     """A table, an image set's folder, or the name of a built-in set."""
 
-    plugin: list[str] = []
+    plugin: Annotated[list[str], flag(OTHER, "FILE")] = []
     """A Python file or module with your own methods, backbones or data sets. Repeatable."""
 
-    trials: int | None = Field(None, ge=1)
+    trials: Annotated[int | None, flag(MAIN, "N")] = Field(None, ge=1)
     """Trials for each method. Default: 20, or as many as fit in --time-budget."""
-    time_budget: str | None = None
+    time_budget: Annotated[str | None, flag(MAIN, "TIME")] = None
     """Trial time for each method, such as 10m. A trial that has begun runs to its end."""
-    epochs: int | None = Field(None, ge=1)
+    epochs: Annotated[int | None, flag(SEARCH, "N")] = Field(None, ge=1)
     """Most epochs in a trial. Default: from 1000 on tiny tables down to 10 on large ones."""
-    no_early_stopping: bool = False
+    no_early_stopping: Annotated[bool, flag(SEARCH)] = False
     """Turn off both pruning and patience."""
-    sampler: Literal["tpe", "random"] = "tpe"
+    sampler: Annotated[Literal["tpe", "random"], flag(SEARCH, "NAME")] = "tpe"
     """How configurations are proposed: by Optuna's TPE, or at random."""
-    metric: list[str] = Field(["crps"], min_length=1)
+    metric: Annotated[list[str], flag(SEARCH, "NAME,...")] = Field(["crps"], min_length=1)
     """The validation objective, crps by default. With A,B, the first chooses from their Pareto front."""
-    set: list[str] = []
+    set: Annotated[list[str], flag(SEARCH, "NAME=VALUE")] = []
     """Pin a hyperparameter, as NAME=VALUE or METHOD.NAME=VALUE. Repeatable."""
-    space: Annotated[Any, Parameter(converter=lambda _, tokens: tokens[0].value, n_tokens=1)] = None
+    space: Annotated[Any, flag(SEARCH, "FILE"), _AS_TYPED] = None
     """A YAML file of search ranges that replace the documented ones."""
-    config: str | None = None
+    config: Annotated[str | None, flag(OTHER, "FILE")] = None
     """A YAML file with any of these flags. Flags on the command line win."""
-    trial_seed: int | None = Field(None, ge=0, lt=2**31)
+    trial_seed: Annotated[int | None, flag(SEARCH, "N")] = Field(None, ge=0, lt=2**31)
     """The seed of trial 0, to repeat a recorded trial; trial n adds n. Default: --seed."""
-    repeats: int | None = Field(None, ge=1)
+    repeats: Annotated[int | None, flag(RESULTS, "N")] = Field(None, ge=1)
     """Retrain each chosen configuration with this many new seeds, and report the spread."""
-    refit: bool = False
+    refit: Annotated[bool, flag(RESULTS)] = False
     """Also save the winner retrained on the train and val rows, as refit/."""
-    stack: bool = False
+    stack: Annotated[bool, flag(RESULTS)] = False
     """Add the method `stack`: the best mixture of the chosen models."""
-    abstain_above: float | None = Field(None, gt=0, allow_inf_nan=False)
+    abstain_above: Annotated[float | None, flag(RESULTS, "STD")] = Field(None, gt=0, allow_inf_nan=False)
     """Also score keeping only the rows whose predicted std is at most this."""
-    out: str | None = None
+    out: Annotated[str | None, flag(MAIN, "DIR")] = None
     """The sweep's folder. The same command resumes it. Default: sweeps/DATA-TARGET."""
 
-    address: str | None = None
+    address: Annotated[str | None, flag(CLUSTER, "ADDRESS")] = None
     """A Ray cluster, as HOST:PORT or `auto`. Default: RAY_ADDRESS, else a private Ray on this machine."""
-    storage: str | None = None
+    storage: Annotated[str | None, flag(CLUSTER, "URI")] = None
     """A folder or URI that all nodes share. Only images and --workers-per-trial need it."""
-    cpus_per_trial: float = Field(1, gt=0)
+    cpus_per_trial: Annotated[float, flag(CLUSTER, "N")] = Field(1, gt=0)
     """CPUs for each worker of a trial."""
-    gpus_per_trial: float | None = Field(None, ge=0)
+    gpus_per_trial: Annotated[float | None, flag(CLUSTER, "N")] = Field(None, ge=0)
     """GPUs for each worker of a trial; fractions share one. Default: from what the cluster has."""
-    workers_per_trial: int = Field(1, ge=1)
+    workers_per_trial: Annotated[int, flag(CLUSTER, "N")] = Field(1, ge=1)
     """Train each trial on this many workers, with Ray Train. For large models only."""
-    precision: Literal["float32", "tf32", "bf16"] = "float32"
+    precision: Annotated[Literal["float32", "tf32", "bf16"], flag(CLUSTER, "TYPE")] = "float32"
     """The arithmetic of networks' training steps. GP solves and predictions stay in float64."""
-    max_concurrent: int | None = Field(None, ge=1)
+    max_concurrent: Annotated[int | None, flag(CLUSTER, "N")] = Field(None, ge=1)
     """Most trials at once. Default: as many as fit. With 1, a CPU sweep repeats exactly."""
 
-    tracking_uri: str | None = None
+    tracking_uri: Annotated[str | None, flag(MLFLOW, "URI")] = None
     """The MLflow store. Default: MLFLOW_TRACKING_URI, else sqlite:///mlflow.db."""
-    experiment: str | None = Field(None, min_length=1, max_length=256)
+    experiment: Annotated[str | None, flag(MLFLOW, "NAME")] = Field(None, min_length=1, max_length=256)
     """The MLflow experiment. Default: DATA-TARGET."""
-    dry_run: bool = False
+    dry_run: Annotated[bool, flag(MAIN)] = False
     """Read the data, check everything and print the plan. Start nothing and write nothing."""
-    as_json: Annotated[bool, Parameter(name="--json")] = False
+    as_json: Annotated[bool, flag(OTHER, name="--json")] = False
     """Print only summary.json on standard output."""
 
     @field_validator("out", "config", "storage", mode="before")

@@ -1,8 +1,10 @@
 """The flags that say how a table is read."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from sweep.common.flags import READING, flag
 
 
 class ReadOptions(BaseModel):
@@ -10,17 +12,17 @@ class ReadOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True)
 
-    missing: list[str] = []
+    missing: Annotated[list[str], flag(READING, "VALUE")] = []
     """A value that marks an empty cell, such as -999. Repeatable."""
-    sheet: str | None = None
+    sheet: Annotated[str | None, flag(READING, "NAME")] = None
     """The workbook's sheet, by name or by number from 1."""
-    separator: str | None = None
+    separator: Annotated[str | None, flag(READING, "CHAR")] = None
     """The character between cells, or `tab` or `space`."""
-    decimal: Literal[".", ","] | None = None
+    decimal: Annotated[Literal[".", ","] | None, flag(READING, "MARK")] = None
     """The decimal mark: `.` or `,`."""
-    header_row: int | None = Field(None, ge=0)
+    header_row: Annotated[int | None, flag(READING, "N")] = Field(None, ge=0)
     """The line that holds the column names, from 1. Give 0 for a table with no header."""
-    date_order: Literal["dmy", "mdy"] | None = None
+    date_order: Annotated[Literal["dmy", "mdy"] | None, flag(READING, "ORDER")] = None
     """Whether 01/02/2024 has the day first (dmy) or the month (mdy)."""
 
     @field_validator("separator")

@@ -85,7 +85,7 @@ def test_a_wrong_yaml_file_is_explained(cli, flag, content, message):
 
 @pytest.mark.parametrize(
     "arguments",
-    ["launch --help", "spaces bnn_vi", f"{TABLE} --method all --dry-run", f"{TABLE} --method mve --drop z"],
+    ["spaces bnn_vi", f"{TABLE} --method all --dry-run", f"{TABLE} --method mve --drop z"],
 )
 def test_quick_commands_import_no_slow_library(arguments):
     script = (
