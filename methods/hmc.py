@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from methods.core.backbones import Network, stacked
+from methods.core.checkpoints import Snapshot
 from methods.core.gaussian import GaussianOutput, burn_in, gaussian_nll
 from methods.core.method import Method
 from methods.core.noise import Noise
@@ -107,8 +108,20 @@ class Hmc(Method[HmcConfig]):
         """One trajectory for each epoch that is left. Returns [draws, chains, weights]."""
         config, history, moves = self.config, trainer.history, trainer.epochs_left
         warm_up = int(config.warm_up * moves)
-        draws, chances = [], []
-        for move in range(moves):
+        draws: list[Tensor] = []
+        chances: list[Tensor] = []
+        first_epoch = history.epochs
+
+        def snapshot() -> Snapshot:
+            return {"chains": chains.snapshot(), "history": history.snapshot(), "kept": [draws, chances]}
+
+        saved = trainer.checkpoints.resume_stage()
+        if saved:
+            chains.resume(saved["chains"])
+            history.resume(saved["history"])
+            draws, chances = ([item.to(trainer.device) for item in kept] for kept in saved["kept"])
+        for move in range(history.epochs - first_epoch, moves):
+            trainer.checkpoints.save_if_due(snapshot)
             if move == warm_up:
                 chains.end_adaptation()
             chance = chains.move(config.leapfrog_steps)

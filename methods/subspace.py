@@ -127,6 +127,7 @@ class Subspace(Method[SubspaceConfig]):
             parameters=self.weights.parameters(),
             cool_down=False,
             after_step=take_snapshot,
+            own_state=snapshots,
         )
         trainer.run(self, data, stage)
         return torch.stack(snapshots)

@@ -2,7 +2,7 @@ from search_spaces.catalog import register
 from search_spaces.space import Choices, Config, Range, tunable
 
 
-@register("boosting", "baseline", shardable=False)
+@register("boosting", "baseline", shardable=False, uses_gpu=False)
 class BoostingConfig(Config):
     """Boosted trees for the mean, and more for the spread of their out-of-fold errors."""
 

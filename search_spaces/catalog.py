@@ -34,22 +34,24 @@ class Entry:
     module: str
     spread: Spread
     shardable: bool
+    uses_gpu: bool
 
 
 _entries: dict[str, Entry] = {}
 
 
 def register(
-    name: str, family: Family, *, spread: Spread = "total", shardable: bool = True
+    name: str, family: Family, *, spread: Spread = "total", shardable: bool = True, uses_gpu: bool = True
 ) -> Callable[[ConfigClass], ConfigClass]:
     """Enter the method that `methods.<name>` implements. The config's docstring is its summary.
 
     `shardable` says that its loss is a mean over rows, so that workers can split each batch.
+    Without `uses_gpu`, its trials leave the GPUs to other methods.
     """
 
     def enter(config: ConfigClass) -> ConfigClass:
         summary = (config.__doc__ or "").strip()
-        _entries[name] = Entry(name, family, summary, config, f"methods.{name}", spread, shardable)
+        _entries[name] = Entry(name, family, summary, config, f"methods.{name}", spread, shardable, uses_gpu)
         return config
 
     return enter

@@ -4,7 +4,7 @@ from search_spaces.space import Config, Range, Shape, tunable
 _MOST_FEATURES = 5000
 
 
-@register("linear", "baseline", shardable=False)
+@register("linear", "baseline", shardable=False, uses_gpu=False)
 class LinearConfig(Config):
     """Bayesian linear regression, in closed form."""
 

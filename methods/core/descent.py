@@ -5,7 +5,7 @@ import logging
 import math
 import signal
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import lightning
@@ -13,9 +13,10 @@ import torch
 from lightning.fabric.plugins.environments import LightningEnvironment
 from torch import Tensor, nn
 
+from methods.core.checkpoints import Snapshot, restore_generator
 from methods.core.monitor import Monitor
 from methods.core.noise import Noise
-from methods.core.optimizers import LeanAdam, make_optimizer
+from methods.core.optimizers import LeanAdam, make_optimizer, resume_state
 from methods.core.plan import Diverged, History, Precision, Pruned
 from methods.core.schedule import Schedule
 from methods.core.stage import Stage
@@ -65,8 +66,16 @@ class Descent(lightning.LightningModule):
         monitor: Monitor | None,
         history: History,
         precision: Precision,
+        before_step: Callable[[], None],
+        saved: Snapshot | None = None,
     ) -> None:
+        """`before_step` may take a `snapshot`. Given as `saved`, the descent goes on from that step."""
         super().__init__()
+        self._before_step, self._saved = before_step, saved
+        # The position: an epoch, its order of rows, and a loss for each of its steps so far.
+        self._epoch = 0
+        self._order: Tensor | None = None
+        self._losses: list[Tensor] = []
         self.automatic_optimization = False
         self.method = method
         self._stage, self._x, self._y, self._monitor, self._history = stage, x, y, monitor, history
@@ -103,6 +112,33 @@ class Descent(lightning.LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return make_optimizer(self.method, list(self._trained), self._stage.config)
 
+    def snapshot(self) -> Snapshot:
+        optimizer = self.optimizers(use_pl_optimizer=False)
+        return {
+            "epoch": self._epoch,
+            "order": self._order,
+            "losses": torch.stack(self._losses) if self._losses else [],
+            "generator": self._generator.get_state(),
+            "schedule": self._schedule.snapshot(),
+            "optimizer": [optimizer.state.get(parameter, {}) for parameter in self._trained],
+            "monitor": self._monitor.snapshot() if self._monitor else None,
+        }
+
+    def on_train_start(self) -> None:
+        """The optimiser exists only now."""
+        saved, device = self._saved, self._y.device
+        if saved is None:
+            return
+        self._epoch, self._order = saved["epoch"], saved["order"].to(device)
+        self._losses = [loss.to(device) for loss in saved["losses"]]
+        restore_generator(self._generator, saved["generator"])
+        self._schedule.resume(saved["schedule"])
+        optimizer = self.optimizers(use_pl_optimizer=False)
+        for parameter, state in zip(self._trained, saved["optimizer"], strict=True):
+            resume_state(optimizer.state[parameter], state, device)
+        if self._monitor:
+            self._monitor.resume(saved["monitor"])
+
     def training_step(self, _: Any) -> None:
         # Not around `fit`: on a GPU, its set-up reads torch's older switch, which raises if the two differ.
         with _tf32(self._precision == "tf32"):
@@ -110,12 +146,15 @@ class Descent(lightning.LightningModule):
 
     def _run_epoch(self) -> None:
         optimizer = self.optimizers(use_pl_optimizer=False)
-        stage, epoch = self._stage, self.current_epoch
+        stage, epoch = self._stage, self._epoch
         rank, workers = self.global_rank, self.trainer.world_size
         backward = self.manual_backward if workers > 1 else Tensor.backward
         update = optimizer.advance if isinstance(optimizer, LeanAdam) else optimizer.step
-        losses = []
-        for number, batch in enumerate(self._shuffled().tensor_split(self._batches, dim=-1)):
+        if self._order is None:
+            self._order = self._shuffled()
+        batches, losses = self._order.tensor_split(self._batches, dim=-1), self._losses
+        for number, batch in enumerate(batches[len(losses) :], start=len(losses)):
+            self._before_step()
             size = batch.shape[-1]
             start, stop = size * rank // workers, size * (rank + 1) // workers
             # A worker with no row must still join the step; its share of 0 cancels the row it borrows.
@@ -135,6 +174,7 @@ class Descent(lightning.LightningModule):
             losses.append(loss.detach())
             if stage.after_step:
                 stage.after_step(epoch * self._batches + number + 1, stage.epochs * self._batches)
+        self._epoch, self._order, self._losses = epoch + 1, None, []
         self._end_epoch(epoch + 1, float(self.trainer.strategy.reduce(torch.stack(losses).mean())))
 
     def _shuffled(self) -> Tensor:
@@ -171,7 +211,7 @@ class Descent(lightning.LightningModule):
             if self._monitor and self._monitor.is_due(epoch, self._schedule.end):
                 self._monitor.check(epoch, self._agree)
                 if epoch < self._schedule.end:
-                    self._monitor.prune_if_behind(epoch)
+                    self._monitor.prune_if_behind(epoch, self._agree)
                 if self._monitor.out_of_patience(epoch):
                     self._schedule.wind_up(epoch)
         except (Diverged, Pruned) as verdict:

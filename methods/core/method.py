@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from methods.core.columns import in_chunks
+from methods.core.devices import avoid_compiled_kernels
 from methods.core.embedding import Embedding
 from methods.core.image_bank import ImageBank
 from methods.core.inputs import predict_rows
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 ConfigT = TypeVar("ConfigT", bound=Config)
 State = dict[str, NDArray[Any]]
+
+avoid_compiled_kernels()
 
 
 class Method(nn.Module, ABC, Generic[ConfigT]):

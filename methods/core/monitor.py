@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from methods.core.checkpoints import Snapshot
 from methods.core.columns import ROWS_AT_ONCE
 from methods.core.metrics import INTERVAL_LEVEL, POINT_METRICS
 from methods.core.plan import History, Pruned, TrialPlan
@@ -47,8 +48,10 @@ class Monitor:
         plan: TrialPlan,
         history: History,
         device: torch.device,
+        pruning_thresholds: Callable[[], dict[str, float]],
     ) -> None:
         assert stage.predict is not None
+        self._pruning_thresholds = pruning_thresholds
         self._method, self._stage, self._predict = method, stage, stage.predict
         self._plan, self._history, self._scale = plan, history, data.target_scale
         every = math.ceil(len(data.val) / _MOST_ROWS)
@@ -58,6 +61,15 @@ class Monitor:
         self._best_score, self._best_epoch = math.inf, 0
         self._kept_scores = torch.tensor(math.inf, device=device, dtype=torch.float64)
         self._kept = {name: value.clone() for name, value in method.state_dict().items()}
+
+    def snapshot(self) -> Snapshot:
+        best = {"score": self._best_score, "epoch": self._best_epoch}
+        return {"best": best, "kept_scores": self._kept_scores, "kept": self._kept}
+
+    def resume(self, snapshot: Snapshot) -> None:
+        self._best_score, self._best_epoch = snapshot["best"]["score"], snapshot["best"]["epoch"]
+        self._kept_scores = snapshot["kept_scores"].to(self._kept_scores)
+        self._kept = {name: snapshot["kept"][name].to(value) for name, value in self._kept.items()}
 
     def is_due(self, epoch: int, last: int) -> bool:
         return epoch % self._interval == 0 or epoch == last
@@ -82,16 +94,15 @@ class Monitor:
             5, _PATIENCE * self._stage.epochs
         )
 
-    def prune_if_behind(self, epoch: int) -> None:
+    def prune_if_behind(self, epoch: int, agree: Callable[[Tensor], Tensor]) -> None:
         if not self._stage.prunable or not math.isfinite(self._best_score):
             return
         for label, share in _CHECKPOINTS.items():
             key = f"{self._stage.name}@{label}"
             if epoch >= share * self._stage.epochs and key not in self._history.checkpoints:
                 self._history.checkpoints[key] = self._best_score
-                if self._plan.early_stopping and self._best_score > self._plan.pruning_thresholds.get(
-                    key, math.inf
-                ):
+                threshold = self._kept_scores.new_tensor(self._pruning_thresholds().get(key, math.inf))
+                if self._plan.early_stopping and self._best_score > float(agree(threshold)):
                     raise Pruned(key)
 
     def restore_best(self) -> None:

@@ -16,10 +16,10 @@ class Noise:
     predicting = False
 
     def __init__(self, generator: torch.Generator, batch_rows: int, rows: slice = slice(None)) -> None:
-        self._generator, self._batch_rows, self._rows = generator, batch_rows, rows
+        self.generator, self._batch_rows, self._rows = generator, batch_rows, rows
 
     def _draw(self, sampler: Callable[..., Tensor], *shape: int) -> Tensor:
-        return sampler(shape, generator=self._generator, device=self._generator.device, dtype=torch.float32)
+        return sampler(shape, generator=self.generator, device=self.generator.device, dtype=torch.float32)
 
     def shared_normal(self, samples: int, *shape: int) -> Tensor:
         """Standard normal [samples, *shape], the same for every row: for weights."""

@@ -16,12 +16,12 @@ class LeanAdam(torch.optim.Optimizer):
 
     def __init__(self, groups: list[dict[str, Any]], lr: float) -> None:
         super().__init__(groups, {"lr": lr, "weight_decay": 0.0})
+        for group in self.param_groups:
+            for p in group["params"]:
+                step = p.new_zeros((), dtype=torch.float32)
+                self.state[p] = {"mean": torch.zeros_like(p), "square": torch.zeros_like(p), "step": step}
         self._moments = [
-            [
-                (p, torch.zeros_like(p), torch.zeros_like(p), p.new_zeros((), dtype=torch.float32))
-                for p in group["params"]
-            ]
-            for group in self.param_groups
+            [(p, *self.state[p].values()) for p in group["params"]] for group in self.param_groups
         ]
 
     def advance(self) -> None:
@@ -41,6 +41,12 @@ class LeanAdam(torch.optim.Optimizer):
                         amsgrad=False,
                         maximize=False,
                     )
+
+
+def resume_state(state: dict[str, Tensor], saved: dict[str, Tensor], device: torch.device) -> None:
+    """Of one parameter. In place, because `LeanAdam` holds on to its tensors; SGD makes its own late."""
+    for name, value in saved.items():
+        state.setdefault(name, torch.empty_like(value, device=device)).copy_(value)
 
 
 def make_optimizer(method: nn.Module, trained: list[Tensor], config: GradientConfig) -> torch.optim.Optimizer:

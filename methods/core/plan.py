@@ -49,6 +49,14 @@ class History:
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
     checkpoints: dict[str, float] = field(default_factory=dict)
 
+    def snapshot(self) -> dict[str, Any]:
+        curves = {key: list(points) for key, points in self.curves.items()}
+        return {"epochs": self.epochs, "curves": curves, "checkpoints": dict(self.checkpoints)}
+
+    def resume(self, snapshot: dict[str, Any]) -> None:
+        self.epochs, self.checkpoints = snapshot["epochs"], dict(snapshot["checkpoints"])
+        self.curves = {key: list(map(tuple, points)) for key, points in snapshot["curves"].items()}
+
     def name_final_curve(self) -> None:
         """The last validated stage's curve is the trial's own: `train_val_crps` becomes `val_crps`."""
         for key in [key for key in self.curves if "_val_" in key][-1:]:
@@ -76,6 +84,8 @@ class Outcome:
     node: str = ""
     process: int = 0
     device: str = ""
+    # The trial may succeed with a GPU to itself.
+    out_of_gpu_memory: bool = False
     # One for each fold; none if the trial cannot win.
     models: list[FittedState] = field(default_factory=list)
 

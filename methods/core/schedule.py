@@ -23,6 +23,12 @@ class Schedule:
             return (self.end - position) / (self.end - self._cool_from)
         return min(1.0, position / self._warm_until)
 
+    def snapshot(self) -> dict[str, float]:
+        return {"end": self.end, "cool_from": self._cool_from}
+
+    def resume(self, snapshot: dict[str, float]) -> None:
+        self.end, self._cool_from = int(snapshot["end"]), snapshot["cool_from"]
+
     def wind_up(self, epoch: int) -> None:
         """Start the cool-down now, unless it has begun."""
         if epoch < self._cool_from:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from methods.core.noise import Noise
 from methods.core.predictive.base import Predictive
@@ -44,3 +44,5 @@ class Stage:
     cool_down: bool = True
     # Called after each gradient step, with the steps done and the steps planned.
     after_step: Callable[[int, int], None] | None = None
+    # What `after_step` changes outside the method's `state_dict`, so that a checkpoint holds it too.
+    own_state: Generator | list[Tensor] | None = None

@@ -2,12 +2,12 @@
 
 import os
 import socket
-import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from methods.core.checkpoints import Checkpoints
 from methods.core.columns import join_columns, scored_columns
 from methods.core.inputs import as_seen_by
 from methods.core.method import Method, State
@@ -44,13 +44,24 @@ def cross_validate(
     method_class: type[Method], config: Config, data: TrialData, first: Trainer
 ) -> tuple[dict[str, float | None], list[FittedState]]:
     """The validation metrics and the model; with folds, the out-of-fold metrics and a model for each."""
-    columns, models = [], []
+    checkpoints, models = first.checkpoints, []
+    finished = checkpoints.finished_folds
+    resumed_folds = len(finished)
     for number, fold in enumerate([data.for_refit()] if first.plan.refit else data.cv_splits()):
         trainer = first.for_fold(number)
-        method, state = fit(method_class, config, fold, trainer)
-        columns.append(_validation_columns(method, fold))
-        models.append(FittedState(method.shape, method.seed, state))
-    return summarise(join_columns(columns), abstain_above=first.plan.abstain_above), models
+        if number < resumed_folds:
+            trainer.history.resume(finished[number]["history"])
+        else:
+            if number > resumed_folds:
+                checkpoints.save_if_due()
+            method, state = fit(method_class, config, fold, trainer)
+            columns = _validation_columns(method, fold)
+            checkpoints.finish_fold(
+                {"state": state, "columns": columns, "history": trainer.history.snapshot()}
+            )
+        models.append(FittedState(fold.shape, trainer.plan.seed, finished[number]["state"]))
+    columns = join_columns([result["columns"] for result in finished])
+    return summarise(columns, abstain_above=first.plan.abstain_above), models
 
 
 def _validation_columns(method: Method, data: TrialData) -> dict[str, Column]:
@@ -70,12 +81,13 @@ def run_trial(
     plan: TrialPlan,
     device: torch.device,
     lightning_options: Callable[[], dict[str, Any]] = dict,
+    checkpoints: Checkpoints | None = None,
+    latest_thresholds: Callable[[], dict[str, float]] | None = None,
 ) -> Outcome:
-    """A failure is an outcome too, so that the worker lives on for the next trial."""
+    """A failure is an outcome too, so that the worker lives on. The last three arguments are `Trainer`'s."""
     import methods.core.descent  # noqa: F401  Importing Lightning is not part of a trial's time.
 
-    started = time.perf_counter()
-    trainer = Trainer(plan, len(data.train), device, lightning_options)
+    trainer = Trainer(plan, len(data.train), device, lightning_options, checkpoints, latest_thresholds)
     outcome = Outcome(
         "complete",
         history=trainer.history,
@@ -97,6 +109,7 @@ def run_trial(
         raise
     except Exception as error:
         outcome.state, outcome.error = "failed", f"{type(error).__name__}: {error}".strip(": ")
+        outcome.out_of_gpu_memory = isinstance(error, torch.OutOfMemoryError)
     outcome.history.name_final_curve()
-    outcome.seconds = time.perf_counter() - started
+    outcome.seconds = trainer.checkpoints.seconds
     return outcome

@@ -20,7 +20,7 @@ _DURATION = (
 )
 
 
-def parse_duration(text: str) -> float:
+def parse_duration(text: str, option: str = "--time-budget") -> float:
     """Seconds, from 90, 10m or 1h30m."""
     spelled = text.strip().lower()
     if re.fullmatch(r"\d+(\.\d+)?", spelled):
@@ -29,7 +29,7 @@ def parse_duration(text: str) -> float:
         parts = re.findall(_DURATION, spelled)
         if seconds := sum(float(number) * _SECONDS["".join(unit)] for number, *unit in parts):
             return seconds
-    raise InputError(f"--time-budget cannot be {text!r}. Write a length of time, such as 90s, 10m or 1h30m.")
+    raise InputError(f"{option} cannot be {text!r}. Write a length of time, such as 90s, 10m or 1h30m.")
 
 
 def split_commas(entries: list[str]) -> list[str]:
@@ -48,9 +48,11 @@ class LaunchOptions(DataOptions):
     """A Python file or module with your own methods, backbones or data sets. Repeatable."""
 
     trials: Annotated[int | None, flag(MAIN, "N")] = Field(None, ge=1)
-    """Trials for each method. Default: 20, or as many as fit in --time-budget."""
+    """Trials for each method. Default: 20, more on a large cluster, or as many as fit in --time-budget."""
     time_budget: Annotated[str | None, flag(MAIN, "TIME")] = None
     """Trial time for each method, such as 10m. A trial that has begun runs to its end."""
+    trial_timeout: Annotated[str | None, flag(SEARCH, "TIME")] = None
+    """A trial that runs longer than this, such as 30m, is ended and recorded as failed."""
     epochs: Annotated[int | None, flag(SEARCH, "N")] = Field(None, ge=1)
     """Most epochs in a trial. Default: from 1000 on tiny tables down to 10 on large ones."""
     no_early_stopping: Annotated[bool, flag(SEARCH)] = False
@@ -80,12 +82,16 @@ class LaunchOptions(DataOptions):
 
     address: Annotated[str | None, flag(CLUSTER, "ADDRESS")] = None
     """A Ray cluster, as HOST:PORT or `auto`. Default: RAY_ADDRESS, else a private Ray on this machine."""
+    wait_for_nodes: Annotated[str, flag(CLUSTER, "TIME")] = "15m"
+    """How long a joined cluster may take to supply the first worker."""
+    checkpoint_every: Annotated[str, flag(CLUSTER, "TIME")] = "30s"
+    """How often a running trial is saved, to go on from there if its node is lost or the sweep stops."""
     storage: Annotated[str | None, flag(CLUSTER, "URI")] = None
     """A folder or URI that all nodes share. Only images and --workers-per-trial need it."""
     cpus_per_trial: Annotated[float, flag(CLUSTER, "N")] = Field(1, gt=0)
     """CPUs for each worker of a trial."""
     gpus_per_trial: Annotated[float | None, flag(CLUSTER, "N")] = Field(None, ge=0)
-    """GPUs for each worker of a trial; fractions share one. Default: from what the cluster has."""
+    """GPUs for each worker of a trial; fractions share one. Default: by each method's need."""
     workers_per_trial: Annotated[int, flag(CLUSTER, "N")] = Field(1, ge=1)
     """Train each trial on this many workers, with Ray Train. For large models only."""
     precision: Annotated[Literal["float32", "tf32", "bf16"], flag(CLUSTER, "TYPE")] = "float32"

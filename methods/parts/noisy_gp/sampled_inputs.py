@@ -111,7 +111,8 @@ class SampledInputGp(SparseGp[SampledConfigT]):
 
         epochs = min(trainer.epochs, config.max_epochs or max(_FEWEST_EPOCHS, _ROWS_SEEN // len(y)))
         roughly = partial(self._predict_roughly, samples=min(ROUGH_SAMPLES, config.test_samples))
-        trainer.run(self, data, Stage("train", self.loss, config, epochs, roughly, after_step=after_step))
+        stage = Stage("train", self.loss, config, epochs, roughly, after_step=after_step, own_state=generator)
+        trainer.run(self, data, stage)
 
     def _components(self, x: Tensor, samples: int) -> tuple[Tensor, Tensor]:
         parts = [

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from methods.core.checkpoints import Snapshot, restore_generator
 from methods.core.noise import Noise
 
 # Positions [chains, dimensions] → each chain's negative log density, up to a constant.
@@ -12,6 +13,7 @@ Potential = Callable[[Tensor], Tensor]
 
 # A step size that never varied could return every trajectory to its start, or hold a chain in a narrow place.
 _JITTER = (0.6, 1.2)
+_TENSORS = ("position", "_energy", "_gradient", "step_size", "_mean_log_step")
 
 
 class Chains:
@@ -24,6 +26,16 @@ class Chains:
         self.step_size = start.new_full((len(start), 1), step_size)
         self._mean_log_step = self.step_size.log()
         self._adaptations = 0
+
+    def snapshot(self) -> Snapshot:
+        counters = {"adaptations": self._adaptations, "generator": self._noise.generator.get_state()}
+        return counters | {name: getattr(self, name) for name in _TENSORS}
+
+    def resume(self, snapshot: Snapshot) -> None:
+        self._adaptations = snapshot["adaptations"]
+        restore_generator(self._noise.generator, snapshot["generator"])
+        for name in _TENSORS:
+            setattr(self, name, snapshot[name].to(self.position.device))
 
     @torch.enable_grad()
     def _evaluate(self, position: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,27 @@
+"""Using a GPU, and finding out when one cannot be used."""
+
+import torch
+
+
+class UnusableGpu(RuntimeError):
+    """A GPU was granted, and torch cannot compute on it."""
+
+
+def avoid_compiled_kernels() -> None:
+    """On CUDA, torch hands some matrix products to Triton, which needs a C compiler that a node may lack.
+
+    The variable TORCH_DISABLE_NATIVE_JIT does the same, but only before torch is imported.
+    """
+    torch.backends.python_native.triton.enabled = False
+
+
+def checked_gpu() -> torch.device:
+    """The current GPU, once it has run a kernel: `is_available` is true on cards too old for this torch."""
+    try:
+        device = torch.device("cuda", torch.cuda.current_device())
+        torch.ones(1, device=device).add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        if "out of memory" in str(error):
+            raise torch.OutOfMemoryError(str(error)) from None
+        raise UnusableGpu(str(error).strip().partition("\n")[0].rstrip(".")) from None
+    return device
