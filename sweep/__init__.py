@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from sweep.common.errors import InputError, SweepError
     from sweep.common.plugins import register_data
     from sweep.data.build import load_data
-    from sweep.models.model import Model, load_model
+    from sweep.models.model import Model
+    from sweep.results.loading import load_model
 
 __all__ = [
     "InputError",
@@ -35,7 +36,7 @@ _HOMES = {
     "UQRegressor": "api.estimator",
     "fit": "api.fitting",
     "load_data": "data.build",
-    "load_model": "models.model",
+    "load_model": "results.loading",
     "register_data": "common.plugins",
     "run": "api.running",
 }

@@ -52,8 +52,8 @@ def predict(
     """
     from sweep.data.sources import read_source, stream_source
     from sweep.models.request import PredictionRequest
-    from sweep.models.saved_model import SavedModel, find_model
     from sweep.models.uncertain_inputs import NoiseRequest, plan_noise
+    from sweep.results.loading import read_model
     from sweep.tables.write import check_format, write_table
     from sweep.views.terminal.screen import Screen
 
@@ -66,7 +66,7 @@ def predict(
         from sweep.common.plugins import load_plugins
 
         load_plugins(plugin)
-    saved = SavedModel.read(find_model(folder, method))
+    saved = read_model(folder, method)
     source = data, reading or ReadOptions(), saved.encoder.feature_names
     chunks = stream_source(*source) if saved.encoder.rows_are_independent else iter([read_source(*source)])
     first = next(chunks)

@@ -25,8 +25,8 @@ def spaces(
         plugin: A Python file or module with your own methods. Repeatable.
     """
     from search_spaces.catalog import all_methods
+    from sweep.common.catalog import find_method
     from sweep.common.plugins import load_plugins
-    from sweep.planning.ranges import find_method
     from sweep.views.terminal.screen import Screen
 
     load_plugins(plugin or [])

@@ -18,7 +18,7 @@ from sweep.data.sources import read_source
 from sweep.images.frozen import Extractor
 from sweep.models.predictor import Predictor
 from sweep.models.request import PredictionRequest
-from sweep.models.saved_model import PREDICTION_COLUMNS, SavedModel, find_model
+from sweep.models.saved_model import PREDICTION_COLUMNS, SavedModel
 from sweep.models.uncertain_inputs import NoisePlan, NoiseRequest, plan_noise
 from sweep.tables.options import ReadOptions
 from sweep.tables.table import Table
@@ -114,8 +114,3 @@ class Model:
             return x
         self._extractor = self._extractor or Extractor.load(image)
         return np.hstack([x[:, :-1], self._extractor.features(image.bank(table), np.arange(len(x)))])
-
-
-def load_model(path: str | Path, method: str | None = None) -> Model:
-    """The model in a model's folder; or in a sweep's folder, `method`'s or else the winner's."""
-    return Model(SavedModel.read(find_model(path, method)))

@@ -18,10 +18,10 @@ from methods.core.predictive.pool import pooled
 from methods.core.predictive.units import in_units
 from methods.propagation.input_noise import InputNoise
 from methods.running.trainable import method_class
+from sweep.common.catalog import find_method
 from sweep.common.errors import InputError
 from sweep.models.saved_model import Part, SavedModel, State, damaged
 from sweep.models.uncertain_inputs import NoisePlan
-from sweep.planning.ranges import find_method
 
 
 def _restore(part: Part, state: State) -> Method:

@@ -14,16 +14,16 @@ from safetensors import SafetensorError, safe_open
 from methods.core.rows import TargetScale
 from search_spaces.propagation import Rule
 from search_spaces.space import Shape
-from sweep.common.errors import InputError, first_line, suggest
+from sweep.common.catalog import find_method
+from sweep.common.errors import InputError, first_line
 from sweep.common.files import replace_file
 from sweep.data.encode import Encoder
 from sweep.images.spec import FROZEN_FILE
-from sweep.planning.ranges import find_method
-from sweep.results.ledger import LEDGER, Ledger
 
 FORMAT = 1
 PREDICTION_COLUMNS = ("mean", "std", "epistemic_std", "aleatoric_std", "propagated_std", "lower", "upper")
-_DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
+DESCRIPTION = "model.json"
+_WEIGHTS = "weights.safetensors"
 
 State = dict[str, Any]
 
@@ -99,12 +99,12 @@ class SavedModel(BaseModel):
         self.write_description(folder)
 
     def write_description(self, folder: Path) -> None:
-        replace_file(folder / _DESCRIPTION, self.model_dump_json(indent=2))
+        replace_file(folder / DESCRIPTION, self.model_dump_json(indent=2))
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         try:
-            description = json.loads((folder / _DESCRIPTION).read_bytes())
+            description = json.loads((folder / DESCRIPTION).read_bytes())
             if description["format"] > FORMAT:
                 raise InputError(f"{folder} was saved by a newer uqsweep. Upgrade uqsweep to load it.")
             model = cls.model_validate(description)
@@ -138,29 +138,3 @@ def damaged(where: object, error: Exception) -> InputError:
     return InputError(
         f"The model in {where} is damaged or incomplete ({first_line(error)}). Copy the whole folder again."
     )
-
-
-def find_model(path: str | Path, method: str | None = None) -> Path:
-    """The model's folder, from it, from a method's folder, or from a sweep's: there, the winner's."""
-    path = Path(path).expanduser()
-    if (path / LEDGER).is_file():
-        ledger = Ledger.read(path)
-        available = ledger.ranking()
-        if not available:
-            raise InputError(f"The sweep in {path} has no model yet. Run its command again to resume it.")
-        name = available[0] if method is None else method.strip().lower()
-        if name not in available:
-            raise InputError(f"The sweep in {path} has no model of {method!r}. {suggest(name, available)}")
-        if ledger.settings.get("conformal") and not ledger.methods[name].is_scored:
-            raise InputError(
-                f"The sweep in {path} has not recalibrated its {name} model yet. "
-                "Run its command again to finish it."
-            )
-        return path / name / "model"
-    for folder in (path, path / "model"):
-        if (folder / _DESCRIPTION).is_file():
-            if method is not None and (held := SavedModel.read(folder).method) != method.strip().lower():
-                raise InputError(f"{folder} holds a model of {held}, not {method}. Give the sweep's folder.")
-            return folder
-    problem = "holds neither a sweep nor a model" if path.exists() else "does not exist"
-    raise InputError(f"{path} {problem}. Give the folder that `launch` printed.")

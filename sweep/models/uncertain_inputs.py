@@ -9,12 +9,12 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from search_spaces.propagation import DEFAULT_RULE, RULES, Rule, refusal
+from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, suggest
 from sweep.data.encode import Encoder, Numeric
 from sweep.data.input_std import resolve_stds
 from sweep.data.options import as_entries
 from sweep.models.saved_model import SavedModel
-from sweep.planning.ranges import find_method
 from sweep.tables.table import Table
 
 

@@ -10,11 +10,12 @@ from methods.core.metrics import METRICS, NOT_OBJECTIVES, POINT_METRICS
 from methods.core.plan import default_epochs
 from search_spaces.catalog import all_methods
 from search_spaces.space import Choices, Shape
+from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, suggest
 from sweep.data.build import build_dataset
 from sweep.data.dataset import Dataset
 from sweep.planning.options import LaunchOptions, parse_duration, split_commas
-from sweep.planning.ranges import MethodSpace, build_spaces, find_method
+from sweep.planning.ranges import MethodSpace, build_spaces
 from sweep.planning.tracking_uri import resolve_tracking_uri
 
 DEFAULT_TRIALS = 20

@@ -9,9 +9,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from search_spaces.catalog import Entry, all_methods
+from search_spaces.catalog import Entry
 from search_spaces.propagation import Rule, refusal
 from search_spaces.space import Choices, Config, Range, Search, Shape
+from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, suggest
 
 
@@ -56,13 +57,6 @@ class MethodSpace:
 
 def _key(name: Any) -> str:
     return str(name).strip().lower().replace("-", "_")
-
-
-def find_method(name: str) -> Entry:
-    if _key(name) not in all_methods():
-        hint = f"{suggest(name, all_methods())} A method of your own needs --plugin."
-        raise InputError(f"There is no method {name!r}. {hint}")
-    return all_methods()[_key(name)]
 
 
 def _legal(config: type[Config], name: str, value: Any, source: str) -> Any:

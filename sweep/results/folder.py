@@ -13,11 +13,11 @@ from typing import Any
 
 import filelock
 
+from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, SweepError
 from sweep.data.images import with_images
 from sweep.images.prepare import CACHE
 from sweep.planning.plan import Plan
-from sweep.planning.ranges import find_method
 from sweep.results.ledger import LEDGER, STACK, Ledger
 
 _OUR_FILES = ("summary.json", "trials.csv", "report.html")

@@ -42,7 +42,7 @@ def save_pyfunc(method_folder: Path, destination: Path) -> None:
 class _Pyfunc:
     def __init__(self, folder: str) -> None:
         # Saving a model needs no torch, and this import does.
-        from sweep.models.model import load_model
+        from sweep.results.loading import load_model
 
         self._model = load_model(folder)
 

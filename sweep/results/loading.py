@@ -1,0 +1,53 @@
+"""From the path that a user gives to a saved model."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sweep.common.errors import InputError, suggest
+from sweep.models.saved_model import DESCRIPTION, SavedModel
+from sweep.results.ledger import LEDGER, Ledger
+
+if TYPE_CHECKING:
+    from sweep.models.model import Model
+
+
+def load_model(path: str | Path, method: str | None = None) -> "Model":
+    """The model in a model's folder; or in a sweep's folder, `method`'s or else the winner's."""
+    saved = read_model(path, method)
+    # Only now, so that a wrong path does not wait for torch.
+    from sweep.models.model import Model
+
+    return Model(saved)
+
+
+def read_model(path: str | Path, method: str | None = None) -> SavedModel:
+    """As `load_model`, but only the files, which need no torch. `path` may also be a method's folder."""
+    path = Path(path).expanduser()
+    if (path / LEDGER).is_file():
+        return SavedModel.read(_folder_in_sweep(path, method))
+    for folder in (path, path / "model"):
+        if (folder / DESCRIPTION).is_file():
+            saved = SavedModel.read(folder)
+            if method is not None and saved.method != method.strip().lower():
+                raise InputError(
+                    f"{folder} holds a model of {saved.method}, not {method}. Give the sweep's folder."
+                )
+            return saved
+    problem = "holds neither a sweep nor a model" if path.exists() else "does not exist"
+    raise InputError(f"{path} {problem}. Give the folder that `launch` printed.")
+
+
+def _folder_in_sweep(path: Path, method: str | None) -> Path:
+    ledger = Ledger.read(path)
+    available = ledger.ranking()
+    if not available:
+        raise InputError(f"The sweep in {path} has no model yet. Run its command again to resume it.")
+    name = available[0] if method is None else method.strip().lower()
+    if name not in available:
+        raise InputError(f"The sweep in {path} has no model of {method!r}. {suggest(name, available)}")
+    if ledger.settings.get("conformal") and not ledger.methods[name].is_scored:
+        raise InputError(
+            f"The sweep in {path} has not recalibrated its {name} model yet. "
+            "Run its command again to finish it."
+        )
+    return path / name / "model"
