@@ -1,40 +1,122 @@
 """Folders that released versions wrote must open in every later one. Never regenerate those in `stored/`.
 
-Each is a sweep of every method, with tiny models, on the made-up table.
+`format-1` is a conformal sweep on the made-up table. Each other archive holds its data, its `flags.json`, the
+sweep's folder `out`, and in `answers` what each model gave for the first rows. The models are tiny and hardly
+trained, and the frozen backbone's weights are a repeating pattern, so that they compress.
 """
 
 import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import sweep
 
+STORED = Path(__file__).parent / "stored"
+METHODS = {
+    "format-1": (
+        "bnn_alpha bnn_lv bnn_vi boosting card cqr deep_ensemble deep_ensemble_gmm der deterministic dkl due "
+        "gp laplace linear mc_dropout mc_dropout_gmm mve qr svgp swag stack"
+    ),
+    "format-1-input-errors": (
+        "deep_gp dvi expected_kernel_gp flow gplvm heteroscedastic_gp hmc kl_kernel_gp latent_covariate_gp "
+        "linear ncp nigp subspace"
+    ),
+    "format-1-folds": "der linear mve stack",
+    "format-1-time": "linear mve",
+    "format-1-replicates": "gp linear",
+    "format-1-images": "mve",
+    "format-1-frozen-backbone": "linear",
+}
+FIRST_FLAGS = {
+    "data": "table.csv",
+    "target": "y",
+    "epochs": 3,
+    "conformal": True,
+    "test_fraction": 0.03,
+    "val_fraction": 0.05,
+}
+COLUMNS = ["mean", "std", "epistemic_std", "aleatoric_std", "propagated_std", "lower", "upper"]
 
-@pytest.fixture(params=["format-1"])
-def stored(request, tmp_path):
-    shutil.unpack_archive(
-        Path(__file__).parent / f"stored/{request.param}.tar.xz", tmp_path / "out", filter="data"
-    )
-    return json.loads((tmp_path / "out/summary.json").read_text())
+
+class Stored:
+    """An archive, unpacked in the working folder."""
+
+    def __init__(self, name):
+        is_first = name == "format-1"
+        shutil.unpack_archive(STORED / f"{name}.tar.xz", "out" if is_first else ".", filter="data")
+        self.methods = METHODS[name].split()
+        self.flags = FIRST_FLAGS if is_first else json.loads(Path("flags.json").read_text())
+        self.summary = json.loads(Path("out/summary.json").read_text())
+        self.table = "spirals/labels.csv" if self.flags["data"] == "spirals" else "table.csv"
 
 
-def test_every_stored_model_predicts_what_it_did(stored, table, tmp_path):
-    columns = ["mean", "std", "epistemic_std", "aleatoric_std", "lower", "upper"]
-    assert len(stored["methods"]) > 20
-    for method in stored["methods"]:
-        then = pd.read_csv(tmp_path / "out" / method / "predictions.csv")
-        now = sweep.load_model(tmp_path / "out", method).predict(table.iloc[then.row]).reset_index(drop=True)
-        pd.testing.assert_frame_equal(now[columns], then[columns], rtol=1e-4, obj=method)
+@pytest.fixture(params=METHODS)
+def stored(request, workdir):
+    return Stored(request.param)
 
 
-def test_a_stored_sweep_is_extended(stored, inline_sweep, without_report, monkeypatch):
+def test_the_archives_hold_all_33_released_methods():
+    assert {path.name.removesuffix(".tar.xz") for path in STORED.iterdir()} == METHODS.keys()
+    assert len({name for names in METHODS.values() for name in names.split()} - {"stack"}) == 33
+
+
+def test_every_stored_model_predicts_its_test_rows_as_it_did(stored):
+    assert stored.summary["methods"].keys() == set(stored.methods)
+    for method in stored.methods:
+        then = pd.read_csv(f"out/{method}/predictions.csv").query("split == 'test'").set_index("row")
+        model = sweep.load_model("out", method)
+        if stored.table == "table.csv":
+            now = model.predict(pd.read_csv(stored.table).iloc[then.index])
+        else:
+            now = model.predict(stored.table).iloc[then.index]
+        assert len(then) >= 4
+        np.testing.assert_allclose(now[COLUMNS], then.reindex(columns=COLUMNS), rtol=1e-4, err_msg=method)
+
+
+@pytest.mark.parametrize("stored", list(METHODS)[1:], indirect=True)
+def test_every_stored_model_gives_the_quantiles_and_draws_that_it_did(stored):
+    is_table = stored.table == "table.csv"
+    rows = pd.read_csv(stored.table).head(6) if is_table else stored.table
+    for name in stored.methods + ["refit"] * stored.flags.get("refit", False):
+        model = sweep.load_model(f"out/{name}")
+        now = model.predict(rows, 0.8, quantiles=[0.25], exceeds=[55])
+        now[["draw0", "draw1"]] = model.sample(rows, 2, seed=3)
+        # Image trunks run in float32.
+        tolerance = 1e-6 if is_table else 1e-4
+        pd.testing.assert_frame_equal(
+            now.head(6), pd.read_csv(f"answers/{name}.csv"), rtol=tolerance, obj=name
+        )
+
+
+def test_a_stored_sweep_reports(stored, cli):
+    status, printed, _ = cli("report", "out")
+    assert status == 0
+    page = Path("out/report.html").read_text()
+    for method in stored.methods:
+        assert method in printed
+        assert method in page
+
+
+def test_a_stored_sweep_is_extended_on_its_own_split(stored, inline_sweep, without_report, monkeypatch):
     monkeypatch.setattr("sweep.results.tracker.Tracker._deliver", lambda tracker, last_round: None)
-    now = inline_sweep(
-        method="linear", trials=3, epochs=3, conformal=True, test_fraction=0.03, val_fraction=0.05
-    ).summary
-    assert now["methods"].keys() == stored["methods"].keys()
-    assert now["methods"]["mve"]["best"]["test"] == stored["methods"]["mve"]["best"]["test"]
-    assert now["methods"]["linear"]["trials"]["complete"] == 3
+    # The folder's cache holds the frozen features, so no backbone is fetched or run.
+    monkeypatch.delattr("sweep.images.frozen.build_trunk")
+    method = "linear" if "linear" in stored.methods else "mve"
+    predictions = Path("out", method, "predictions.csv")
+    split = pd.read_csv(predictions)[["row", "split"]]
+    # So that the chosen model is scored again even if no new trial beats it.
+    (predictions.parent / "row_scores.parquet").unlink()
+    predictions.unlink()
+    pins = stored.flags.get("set", []) if method == "mve" else []
+
+    now = inline_sweep(**stored.flags | {"method": method, "trials": 3, "set": pins}).summary
+
+    assert now["methods"].keys() == set(stored.methods)
+    assert now["methods"][method]["trials"]["complete"] == 3
+    pd.testing.assert_frame_equal(pd.read_csv(predictions)[["row", "split"]], split)
+    for other in set(stored.methods) - {method, "stack"}:
+        assert now["methods"][other]["best"]["test"] == stored.summary["methods"][other]["best"]["test"]
