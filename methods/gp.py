@@ -13,6 +13,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from methods.core.kernel_posterior import KernelPosterior
 from methods.core.method import Method
 from methods.core.noise import Noise
 from methods.core.predictive.normal import Normal
@@ -20,7 +21,6 @@ from methods.core.rows import TrialData
 from methods.core.stage import Stage
 from methods.core.training import Trainer
 from methods.parts.gp.prior import GpPrior, at_most
-from methods.propagation.kernel_posterior import KernelPosterior
 from methods.running.trainable import make_trainable
 from search_spaces.gp import GpConfig
 from search_spaces.shared import GradientConfig
@@ -75,7 +75,7 @@ class Gp(Method[GpConfig]):
         return torch.linalg.solve_triangular(self.cholesky, columns, upper=False)
 
     def kernel_posterior(self) -> KernelPosterior:
-        return KernelPosterior(self.x, self.cholesky, self.weights)
+        return self.prior.posterior(self.x, self.cholesky, self.weights)
 
     def predict(self, x: Tensor) -> Normal:
         whitened = self._whiten(self.prior.covariance(self.x, x))

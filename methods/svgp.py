@@ -6,10 +6,10 @@ The algebra is in `methods.parts.gp.sparse`, and here it acts on the table's own
 
 from torch import nn
 
+from methods.core.kernel_posterior import KernelPosterior
 from methods.core.rows import TrialData
 from methods.core.training import Trainer
 from methods.parts.gp.sparse import SparseGp
-from methods.propagation.kernel_posterior import KernelPosterior
 from methods.running.trainable import make_trainable
 from search_spaces.space import Shape
 from search_spaces.svgp import SvgpConfig
@@ -25,7 +25,7 @@ class Svgp(SparseGp[SvgpConfig]):
         self.maximise_elbo(data, trainer, self.config.lr, min(trainer.epochs, self.config.max_epochs))
 
     def kernel_posterior(self) -> KernelPosterior:
-        return KernelPosterior(self.inducing_points, self._cholesky(), self.q_mean, self.q_root)
+        return self.prior.posterior(self.inducing_points, self._cholesky(), self.q_mean, self.q_root)
 
 
 trainable = make_trainable(Svgp, SvgpConfig)

@@ -6,6 +6,8 @@ from search_spaces.space import Choices, Config, Range, tunable
 class BoostingConfig(Config):
     """Boosted trees for the mean, and more for the spread of their out-of-fold errors."""
 
+    function_class = "trees"
+
     shrinkage: float = tunable(
         0.05, Range(0.02, 0.2, log=True), "The share of each tree that is added.", gt=0, le=1
     )

@@ -8,6 +8,8 @@ _MOST_FEATURES = 5000
 class LinearConfig(Config):
     """Bayesian linear regression, in closed form."""
 
+    function_class = "linear"
+
     prior_scale: float = tunable(
         1.0,
         Range(0.01, 100.0, log=True),

@@ -2,9 +2,6 @@
 
 from typing import Literal, get_args
 
-from search_spaces.boosting import BoostingConfig
-from search_spaces.linear import LinearConfig
-from search_spaces.shared_gp import KernelConfig
 from search_spaces.space import Config
 
 Rule = Literal["monte_carlo", "taylor1", "taylor2", "moment_matching", "gauss_hermite", "unscented"]
@@ -18,21 +15,23 @@ MOST_GRID_POINTS = 1024
 
 def refusal(rule: Rule, config: Config, noisy_columns: int) -> str | None:
     """Why the rule cannot serve a model with this config, and what can."""
-    activation, has_trees = getattr(config, "activation", None), isinstance(config, BoostingConfig)
-    if rule in ("taylor1", "taylor2") and has_trees:
-        return f"{rule} needs derivatives, and trees are flat between steps; use --propagation monte_carlo"
+    activation = getattr(config, "activation", None)
+    if config.function_class == "trees":
+        if rule in ("taylor1", "taylor2"):
+            return (
+                f"{rule} needs derivatives, and trees are flat between steps; use --propagation monte_carlo"
+            )
+        if rule == "moment_matching":
+            return f"{rule} needs exact moments, and trees have none; use --propagation monte_carlo"
     if rule == "taylor2" and activation == "relu":
         has_choice = config.hyperparameters()["activation"].searched
         return (
             "taylor2 needs a Hessian, and a ReLU network bends only at its kinks; "
             f"use --propagation unscented or taylor1{', or a smooth activation' if has_choice else ''}"
         )
-    if rule == "moment_matching" and (activation or not isinstance(config, KernelConfig | LinearConfig)):
-        what = "a network has" if activation else "trees have" if has_trees else "this model has"
-        return (
-            f"moment_matching needs exact moments, and {what} none; "
-            f"use --propagation monte_carlo{'' if has_trees else ' or unscented'}"
-        )
+    if rule == "moment_matching" and (activation or config.function_class == "any"):
+        model = "a network" if activation else "this model"
+        return f"{rule} needs exact moments, and {model} has none; use --propagation monte_carlo or unscented"
     if rule == "gauss_hermite" and noisy_columns > MOST_GRID_COLUMNS:
         return (
             f"the grid of gauss_hermite takes at most {MOST_GRID_COLUMNS} noisy features, "

@@ -7,6 +7,8 @@ from search_spaces.space import APPENDIX, Choices, Config, Range, tunable
 
 
 class KernelConfig(Config):
+    function_class = "kernel"
+
     kernel: Literal["rbf", "matern32", "matern52", "linear"] = tunable(
         "matern52",
         Choices("rbf", "matern32", "matern52"),

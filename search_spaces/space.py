@@ -9,6 +9,7 @@ OURS = "our choice"
 APPENDIX = "arXiv 2404.08325, appendix"
 
 InputStd = Literal["ignored", "optional", "required"]
+FunctionClass = Literal["linear", "kernel", "trees", "any"]
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,8 @@ class Config(BaseModel):
     # Unless they are ignored, the method gets each row's features and then their stds.
     input_std: ClassVar[InputStd] = "ignored"
     reads_images: ClassVar[bool] = False
+    # How the mean depends on the features, which decides the rules that can propagate their noise.
+    function_class: ClassVar[FunctionClass] = "any"
 
     @classmethod
     def hyperparameters(cls) -> dict[str, Hyperparameter]:

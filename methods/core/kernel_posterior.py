@@ -1,27 +1,34 @@
 """The one form that an exact and a sparse Gaussian process share once they are fitted."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, cast
 
 import torch
 from torch import Tensor
-
-from methods.core.method import Method
-from search_spaces.gp import GpConfig
-from search_spaces.svgp import SvgpConfig
-
-if TYPE_CHECKING:
-    from methods.gp import Gp
-    from methods.svgp import Svgp
 
 
 @dataclass(frozen=True)
 class KernelPosterior:
     """With k = k(`points`, x), a = L⁻¹k for L = `cholesky`, and R = `root` or 0, the function at x has
 
-    mean = prior mean + aᵀ`weights`        variance = k(x, x) − aᵀa + aᵀRRᵀa
+        mean = `prior_mean` + aᵀ`weights`        variance = k(x, x) − aᵀa + aᵀRRᵀa
+
+    Attributes:
+        kernel: Its name, such as "rbf".
+        lengthscales: [features], or None if the kernel has none.
+        signal_variance: The factor on the kernel.
+        noise_variance: Of the Gaussian noise on the target.
+        prior_mean: A constant.
+        points: The training rows or the inducing points, [points, features].
+        cholesky: [points, points].
+        weights: [points].
+        root: Of the whitened covariance at the inducing points, [points, points].
     """
 
+    kernel: str
+    lengthscales: Tensor | None
+    signal_variance: Tensor
+    noise_variance: Tensor
+    prior_mean: Tensor
     points: Tensor
     cholesky: Tensor
     weights: Tensor
@@ -44,8 +51,3 @@ class KernelPosterior:
         whitened = torch.linalg.solve_triangular(self.cholesky, k, upper=False)
         kept = 0 if self.root is None else (self.root.T @ whitened).square().sum(0)
         return self.weights @ whitened, whitened.square().sum(0) - kept
-
-
-def plain_gp(method: Method) -> "Gp | Svgp | None":
-    """The method, if it is one process on the table's own features. A subclass may predict otherwise."""
-    return cast("Gp | Svgp", method) if type(method.config) in (GpConfig, SvgpConfig) else None

@@ -14,6 +14,7 @@ from methods.core.devices import avoid_compiled_kernels
 from methods.core.embedding import Embedding
 from methods.core.image_bank import ImageBank
 from methods.core.inputs import predict_rows
+from methods.core.kernel_posterior import KernelPosterior
 from methods.core.metrics import Column
 from methods.core.noise import Noise, PredictionNoise
 from methods.core.predictive.base import Predictive
@@ -58,6 +59,10 @@ class Method(nn.Module, ABC, Generic[ConfigT]):
 
     def _image_embeddings(self) -> list[Embedding]:
         return [module for module in self.modules() if isinstance(module, Embedding) and module.image]
+
+    def kernel_posterior(self) -> KernelPosterior | None:
+        """For input-noise propagation, if `predict` is exactly one Gaussian process on the features."""
+        return None
 
     def prediction_noise(self, x: Tensor) -> Noise:
         return PredictionNoise(self.seed, like=x)

@@ -31,7 +31,8 @@ def mix(plain: Predictive, means: Tensor, variances: Tensor) -> Predictive:
 def _merge(means: Tensor, variances: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Components with neighbouring means become one."""
     means, order = means.sort(dim=0, stable=True)
-    means, variances = means.unflatten(0, (count, -1)), variances.gather(0, order).unflatten(0, (count, -1))
+    means = means.unflatten(0, (count, -1))
+    variances = variances.gather(0, order).unflatten(0, (count, -1))
     return means.mean(1), means.var(1, correction=0) + variances.mean(1)
 
 

@@ -14,23 +14,17 @@ That is the usual Ψ₂ − Ψ₁Ψ₁ᵀ, without a subtraction whose rounding 
 """
 
 import warnings
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from methods.core.kernel_posterior import KernelPosterior
 from methods.core.method import Method
 from methods.core.predictive.base import PredictionWarning
 from methods.propagation.input_noise import InputNoise
-from methods.propagation.kernel_posterior import plain_gp
 from methods.propagation.moments import Moments
 from methods.propagation.quadrature import gauss_hermite, unscented
-from search_spaces.linear import LinearConfig
 from search_spaces.propagation import MOST_GRID_COLUMNS
-
-if TYPE_CHECKING:
-    from methods.gp import Gp
-    from methods.svgp import Svgp
 
 # Of C, which is [rows, points, points]: few enough to stay in cache.
 _NUMBERS_AT_ONCE = 1 << 18
@@ -39,46 +33,51 @@ _MOST_EXPONENT = 300.0
 
 
 def moment_matching(method: Method, x: Tensor, noise: InputNoise) -> Moments:
-    gp = plain_gp(method)
-    kernel = None if gp is None else gp.config.kernel
-    if gp is not None and kernel == "rbf":
-        return _rbf_moments(gp, x, noise)
-    if kernel == "linear" or isinstance(method.config, LinearConfig):
+    """In closed form where the model has one, and otherwise by quadrature, with a warning."""
+    posterior = method.kernel_posterior()
+    if posterior and posterior.kernel == "rbf":
+        return _rbf_moments(posterior, x, noise)
+    if method.config.function_class == "linear" or (posterior and posterior.kernel == "linear"):
         # The mean is linear and the variance quadratic, so these points are exact.
         return unscented(method, x, noise)
     quadrature = gauss_hermite if len(noise.columns) <= MOST_GRID_COLUMNS else unscented
     warnings.warn(
-        "moment_matching is exact only for gp and svgp with an rbf or linear kernel, so this model's moments "
-        f"come from the quadrature {quadrature.__name__}.",
+        "moment_matching is exact only for a Gaussian process with an rbf or linear kernel, so this model's "
+        f"moments come from the quadrature {quadrature.__name__}.",
         PredictionWarning,
         stacklevel=2,
     )
     return quadrature(method, x, noise)
 
 
-def _rbf_moments(gp: "Gp | Svgp", x: Tensor, noise: InputNoise) -> Moments:
-    prior, posterior, noisy = gp.prior, gp.kernel_posterior(), list(noise.columns)
-    exact = [column for column in range(x.shape[1]) if column not in noise.columns]
-    lengthscales = prior.kernel.base_kernel.lengthscale[0].expand(x.shape[1])
-    points, variance = posterior.points / lengthscales, prior.kernel.outputscale
+def _rbf_moments(posterior: KernelPosterior, x: Tensor, noise: InputNoise) -> Moments:
+    lengthscales, signal_variance = posterior.lengthscales, posterior.signal_variance
+    assert lengthscales is not None
+    noisy = list(noise.columns)
+    exact = [column for column in range(x.shape[1]) if column not in noisy]
+    points = posterior.points / lengthscales
     values, vectors = torch.linalg.eigh(noise.covariance / lengthscales[noisy].outer(lengthscales[noisy]))
     alpha, reduction = posterior.slopes(), posterior.reduction()
 
     rows = max(1, _NUMBERS_AT_ONCE // (len(points) * max(points.shape)))
-    psi, propagated, trace = x.new_empty(len(x), len(points)), x.new_empty(len(x)), x.new_empty(len(x))
+    psi = x.new_empty(len(x), len(points))
+    propagated, trace = x.new_empty(2, len(x))
     for start in range(0, len(x), rows):
         block = slice(start, start + rows)
-        offsets, spread = (x[block] / lengthscales)[:, None] - points, values[block, None].clamp_min(0)
+        offsets = (x[block] / lengthscales)[:, None] - points
+        spread = values[block, None].clamp_min(0)
         u = offsets[..., noisy] @ vectors[block]
         exponent = offsets[..., exact].square().sum(2) + (spread.log1p() + u.square() / (1 + spread)).sum(2)
-        psi[block] = expected = variance * (-exponent / 2).exp()
+        psi[block] = signal_variance * (-exponent / 2).exp()
         relative = _relative_covariance(u, spread)
-        propagated[block] = _quadratic(relative, alpha * expected)
-        trace[block] = _quadratic(relative.mul_(reduction), expected)
+        propagated[block] = _quadratic(relative, alpha * psi[block])
+        trace[block] = _quadratic(relative.mul_(reduction), psi[block])
     mean, reduced = posterior.mean_and_reduction(psi.T)
-    epistemic = (variance - reduced - trace).clamp_min(0)
     return Moments(
-        prior.mean.constant + mean, epistemic, prior.noise_variance.expand(len(x)), propagated.clamp_min(0)
+        mean=posterior.prior_mean + mean,
+        epistemic=(signal_variance - reduced - trace).clamp_min(0),
+        aleatoric=posterior.noise_variance.expand(len(x)),
+        propagated=propagated.clamp_min(0),
     )
 
 

@@ -44,7 +44,8 @@ def at_nodes(method: Method, x: Tensor, columns: tuple[int, ...], nodes: Tensor,
 
     `nodes` is [nodes, columns] and `axes` is [rows, columns, columns].
     """
-    index, rows = torch.tensor(columns, device=x.device), max(1, _POINTS_AT_ONCE // len(nodes))
+    index = torch.tensor(columns, device=x.device)
+    rows = max(1, _POINTS_AT_ONCE // len(nodes))
     values = x.new_empty(3, len(nodes), len(x))
     for block, some_x, some_axes in zip(values.split(rows, 2), x.split(rows), axes.split(rows), strict=True):
         points = some_x[:, None].repeat(1, len(nodes), 1).index_add_(2, index, nodes @ some_axes)

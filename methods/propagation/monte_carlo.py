@@ -4,6 +4,8 @@ All rows share the draws z. They fill the space evenly, and have exactly mean 0 
 linear model's moments are exact.
 """
 
+import math
+
 import torch
 from scipy import special
 from torch import Tensor
@@ -25,7 +27,7 @@ def at_draws(method: Method, x: Tensor, noise: InputNoise) -> Tensor:
 
 def standard_draws(size: int, degrees_of_freedom: float | None, seed: int) -> Tensor:
     """[draws, size], on the CPU so that every device answers alike."""
-    count = DRAWS * -(-size * _LEAST_DRAWS_PER_COLUMN // DRAWS)
+    count = DRAWS * math.ceil(size * _LEAST_DRAWS_PER_COLUMN / DRAWS)
     sobol = torch.quasirandom.SobolEngine(size, scramble=True, seed=seed).draw(count, dtype=torch.float64)
     # The middle of each stratum, so that no draw is far out by chance.
     uniform = (sobol.argsort(0).argsort(0).double() + 0.5) / count

@@ -30,13 +30,15 @@ _MOMENT_RULES: dict[Rule, Callable[[Method, Tensor, InputNoise], Moments]] = {
 @torch.no_grad()
 def propagate(method: Method, x: Tensor, noise: InputNoise, rule: Rule) -> Predictive:
     """The standardised target's distribution, if the true features are `x` [rows, features] plus `noise`."""
-    if reason := refusal(rule, method.config, len(noise.columns)):
+    reason = refusal(rule, method.config, len(noise.columns))
+    if reason:
         raise ValueError(reason)
     plain = method.predict(x)
     if rule == "monte_carlo":
         values = at_draws(method, x, noise)
-        moments = Moments.weighted(values, x.new_full(values.shape[1:2], 1 / values.shape[1]))
-        spread = mix(plain, values[0], values[1] + values[2])
+        means, epistemic, aleatoric = values
+        moments = Moments.weighted(values, x.new_full((len(means),), 1 / len(means)))
+        spread = mix(plain, means, epistemic + aleatoric)
     else:
         moments = _MOMENT_RULES[rule](method, x, noise)
         spread = _with_gaussian_shift(plain, moments)

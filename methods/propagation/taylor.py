@@ -15,7 +15,6 @@ from torch import Tensor
 from methods.core.method import Method
 from methods.core.predictive.base import PredictionWarning
 from methods.propagation.input_noise import InputNoise
-from methods.propagation.kernel_posterior import plain_gp
 from methods.propagation.moments import Moments, at_nodes, root
 from methods.propagation.quadrature import star
 
@@ -52,11 +51,11 @@ def _expand(method: Method, x: Tensor, noise: InputNoise, step: float) -> tuple[
 
 
 def _check_lengthscales(method: Method, noise: InputNoise) -> None:
-    if (gp := plain_gp(method)) is None or gp.config.kernel == "linear":
+    posterior = method.kernel_posterior()
+    if posterior is None or posterior.lengthscales is None:
         return
-    lengthscales = gp.prior.kernel.base_kernel.lengthscale[0].expand(method.shape.features)
     stds = noise.covariance.diagonal(dim1=1, dim2=2).sqrt()
-    if (stds > _MOST_LENGTHSCALES * lengthscales[list(noise.columns)]).any():
+    if (stds > _MOST_LENGTHSCALES * posterior.lengthscales[list(noise.columns)]).any():
         _warn(f"Some input noise exceeds {_MOST_LENGTHSCALES} lengthscales of the kernel")
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from methods.core.gaussian import MIN_STD
+from methods.core.kernel_posterior import KernelPosterior
 from methods.core.rows import Rows
 from search_spaces.shared_gp import KernelConfig
 
@@ -84,6 +85,7 @@ class GpPrior(nn.Module):
 
     def __init__(self, config: KernelConfig, inputs: int, pace: float = 1.0) -> None:
         super().__init__()
+        self._kernel_name = config.kernel
         self.mean = means.ConstantMean()
         self.kernel = kernels.ScaleKernel(
             _kernel(config, inputs, pace), outputscale_constraint=_on_log_scale(pace)
@@ -106,6 +108,23 @@ class GpPrior(nn.Module):
         """The exact log marginal likelihood, per row."""
         covariance = self.covariance(x, x) + self.noise_variance.expand(len(y)).diag()
         return gaussian_log_density(covariance, y - self.mean(x))
+
+    def posterior(
+        self, points: Tensor, cholesky: Tensor, weights: Tensor, root: Tensor | None = None
+    ) -> KernelPosterior:
+        """This prior, conditioned as `KernelPosterior` describes."""
+        base = self.kernel.base_kernel
+        return KernelPosterior(
+            kernel=self._kernel_name,
+            lengthscales=base.lengthscale[0].expand(points.shape[1]) if base.has_lengthscale else None,
+            signal_variance=self.kernel.outputscale,
+            noise_variance=self.noise_variance,
+            prior_mean=self.mean.constant,
+            points=points,
+            cholesky=cholesky,
+            weights=weights,
+            root=root,
+        )
 
     def start_at(self, lengthscale: float, noise_variance: float) -> None:
         if self.kernel.base_kernel.has_lengthscale:
