@@ -31,7 +31,8 @@ def score(
     from sweep.data.sources import read_source
     from sweep.models.request import check_probability
     from sweep.results.outside_predictions import COLUMNS, score_table
-    from sweep.views.terminal.screen import Screen, number
+    from sweep.views.terminal.screen import Screen
+    from sweep.views.text import number
 
     check_probability(level, "--level")
     table = read_source(file, reading or ReadOptions(), COLUMNS)

@@ -16,14 +16,12 @@ def staging_folder(ledger: Ledger, method: str, trial: int) -> Path:
 def settle_model(ledger: Ledger, method: str) -> None:
     """Promote the best trial's staged model, and remove every other leftover."""
     best, folder = ledger.methods[method].best, ledger.folder / method
-    if best and (staged := staging_folder(ledger, method, best.number)).exists():
+    staged = staging_folder(ledger, method, best.number) if best else None
+    if staged and staged.exists():
         # These describe the earlier model. The end of the sweep writes them anew.
-        for stale in (
-            folder / "predictions.csv",
-            ledger.folder / "summary.json",
-            ledger.folder / "report.html",
-        ):
-            stale.unlink(missing_ok=True)
+        (folder / "predictions.csv").unlink(missing_ok=True)
+        for name in ("summary.json", "report.html"):
+            (ledger.folder / name).unlink(missing_ok=True)
         if (folder / "model").exists():
             shutil.rmtree(folder / ".model-old", ignore_errors=True)
             (folder / "model").rename(folder / ".model-old")

@@ -56,6 +56,11 @@ def paired_difference(rows: pd.DataFrame, best_rows: pd.DataFrame, metric: str) 
     """The metric on `rows` minus that on `best_rows`, with a 95% bootstrap interval.
 
     A percentile interval is too narrow with few groups, so its tails follow Student's t (Hesterberg 2015).
+
+    Args:
+        rows: A method's row scores on the test rows.
+        best_rows: The winner's, on the same rows in the same order.
+        metric: The objective's name.
     """
     groups = _group_numbers(rows)
     count = groups.max() + 1
@@ -66,21 +71,17 @@ def paired_difference(rows: pd.DataFrame, best_rows: pd.DataFrame, metric: str) 
     difference = float(differences[0]) if np.isfinite(differences[0]) else None
     if difference is None or (count < 2 and rows is not best_rows):
         return {"difference": difference, "low": None, "high": None, "significant": False}
-    tail = (
-        special.ndtr(math.sqrt(count / (count - 1)) * special.stdtrit(count - 1, _TAIL)) if count > 1 else 0
-    )
+    tail = 0.0
+    if count > 1:
+        tail = special.ndtr(math.sqrt(count / (count - 1)) * special.stdtrit(count - 1, _TAIL))
     low, high = map(float, np.quantile(differences[np.isfinite(differences)], [tail, 1 - tail]))
     # Five groups all fall on one side by chance more than once in twenty times.
-    return {
-        "difference": difference,
-        "low": low,
-        "high": high,
-        "significant": bool(count > 5 and (low > 0 or high < 0)),
-    }
+    significant = bool(count > 5 and (low > 0 or high < 0))
+    return {"difference": difference, "low": low, "high": high, "significant": significant}
 
 
 def coverage_interval(rows: pd.DataFrame) -> dict[str, float] | None:
-    """Wilson's 95% interval for the coverage, on as many independent rows as the groups are worth."""
+    """Wilson's 95% interval for the coverage, at the effective sample size of the grouped rows."""
     if "lower" not in rows:
         return None
     covered = ((rows["lower"] <= rows["y"]) & (rows["y"] <= rows["upper"])).to_numpy()
@@ -89,8 +90,9 @@ def coverage_interval(rows: pd.DataFrame) -> dict[str, float] | None:
     if count < 2:
         return {"low": 0.0, "high": 1.0}
     variance = np.sum(np.bincount(groups, covered - share) ** 2) * count / (count - 1) / len(rows) ** 2
-    worth = np.clip(share * (1 - share) / variance, count, len(rows)) if variance > 0 else count
-    pull = special.stdtrit(count - 1, _TAIL) ** 2 / worth
-    centre = (share + pull / 2) / (1 + pull)
-    half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    effective_rows = np.clip(share * (1 - share) / variance, count, len(rows)) if variance > 0 else count
+    # Wilson's z² / n, with Student's t for z.
+    shrinkage = special.stdtrit(count - 1, _TAIL) ** 2 / effective_rows
+    centre = (share + shrinkage / 2) / (1 + shrinkage)
+    half = math.sqrt(shrinkage * share * (1 - share) + shrinkage**2 / 4) / (1 + shrinkage)
     return {"low": float(max(centre - half, 0)), "high": float(min(centre + half, 1))}

@@ -11,7 +11,7 @@ _FEW_TEST_ROWS = 100
 _FEW_TEST_GROUPS = 20
 _MOST_NAMES = 12
 _CONTENDERS = 5
-_MOVED_BY_CONFORMAL = ("mace", "miscalibration_area", "interval_score")
+_CHANGED_BY_CONFORMAL = ("mace", "miscalibration_area", "interval_score")
 _EDGE = 0.02
 _FEWEST_STEPS = 4
 
@@ -33,25 +33,23 @@ def verdict(summary: dict[str, Any]) -> list[str]:
     }
     sign = -1 if metric == "r2" else 1
     clear = {name: sign * item["difference"] for name, item in others.items() if item["significant"]}
-    groups = {
-        "{winner} cannot be told apart from {names} on these test rows.": [
-            n for n in others if n not in clear
-        ],
-        "On the test rows, {winner} is clearly better than {names}.": [n for n in clear if clear[n] > 0],
-        "On the test rows, {winner} is clearly worse than {names}; test rows never change the choice.": [
-            n for n in clear if clear[n] < 0
-        ],
-    }
-    recalibrated = "before_conformal" in summary["methods"][winner]["best"] and metric in _MOVED_BY_CONFORMAL
-    return [
-        f"{winner} has the best validation {metric}{' before recalibration' * recalibrated}.",
-        *(
-            text.format(winner=winner, names=_listed(names, len(others)))
-            for text, names in groups.items()
-            if names
-        ),
-        "Validation scores flatter a winner, because they chose it. Quote the test scores.",
-    ]
+    tied = [name for name in others if name not in clear]
+    beaten = [name for name in clear if clear[name] > 0]
+    ahead = [name for name in clear if clear[name] < 0]
+    recalibrated = (
+        "before_conformal" in summary["methods"][winner]["best"] and metric in _CHANGED_BY_CONFORMAL
+    )
+    lines = [f"{winner} has the best validation {metric}{' before recalibration' if recalibrated else ''}."]
+    if tied:
+        lines.append(f"{winner} cannot be told apart from {_listed(tied, len(others))} on these test rows.")
+    if beaten:
+        lines.append(f"On the test rows, {winner} is clearly better than {_listed(beaten, len(others))}.")
+    if ahead:
+        lines.append(
+            f"On the test rows, {winner} is clearly worse than {_listed(ahead, len(others))}; "
+            "test rows never change the choice."
+        )
+    return [*lines, "Validation scores flatter a winner, because they chose it. Quote the test scores."]
 
 
 def _edge(value: Any, search: dict[str, Any]) -> str | None:
@@ -62,7 +60,9 @@ def _edge(value: Any, search: dict[str, Any]) -> str | None:
     if isinstance(low, int) and high - low < _FEWEST_STEPS:
         return None
     place = math.log(value / low) / math.log(high / low) if search["log"] else (value - low) / (high - low)
-    return "bottom" if place <= _EDGE else "top" if place >= 1 - _EDGE else None
+    if place <= _EDGE:
+        return "bottom"
+    return "top" if place >= 1 - _EDGE else None
 
 
 def _edges(ledger: Ledger, name: str) -> list[str]:
@@ -70,35 +70,31 @@ def _edges(ledger: Ledger, name: str) -> list[str]:
     # Trial 0 was set, not found.
     if record.best is None or record.best.number == 0:
         return []
-    found = [
-        f"{key} = {value:.3g} ({end})"
-        for key, value in record.best.config.items()
-        if (end := _edge(value, record.space.get(key, {})))
-    ]
-    return (
-        [f"{name}'s best trial sits on the edge of a range: {', '.join(found)}. --space can widen it."]
-        if found
-        else []
-    )
+    found = []
+    for key, value in record.best.config.items():
+        end = _edge(value, record.space.get(key, {}))
+        if end:
+            found.append(f"{key} = {value:.3g} ({end})")
+    if not found:
+        return []
+    return [f"{name}'s best trial sits on the edge of a range: {', '.join(found)}. --space can widen it."]
 
 
 def _under_coverage(summary: dict[str, Any], conformal: bool) -> list[str]:
-    shares = {
-        name: best["test"]["coverage"]
-        for name, method in summary["methods"].items()
-        if (best := method["best"])
-        and (interval := best.get("coverage_interval"))
-        and interval["high"] < INTERVAL_LEVEL
-    }
+    shares = {}
+    for name, method in summary["methods"].items():
+        interval = (method["best"] or {}).get("coverage_interval")
+        if interval and interval["high"] < INTERVAL_LEVEL:
+            shares[name] = method["best"]["test"]["coverage"]
     if not shares:
         return []
     listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
     found = f"These 90% intervals under-cover the test rows: {listed}."
     if conformal:
         return [f"{found} The test rows may differ from the calibration rows."]
-    if noiseless := [
-        name for name, entry in all_methods().items() if name in shares and entry.spread == "epistemic"
-    ]:
+    epistemic_only = [name for name, entry in all_methods().items() if entry.spread == "epistemic"]
+    noiseless = [name for name in epistemic_only if name in shares]
+    if noiseless:
         found += f" By definition there is no noise term in {' or '.join(noiseless)}."
     return [f"{found} --conformal recalibrates them."]
 
@@ -116,7 +112,8 @@ def _conformal_guarantee(settings: dict[str, Any]) -> list[str]:
 
 def warnings(ledger: Ledger, summary: dict[str, Any]) -> list[str]:
     found = _under_coverage(summary, bool(ledger.settings.get("conformal")))
-    found += [*ledger.launch.get("suspicions", []), *_conformal_guarantee(ledger.settings)]
+    leakage_warnings = ledger.launch.get("suspicions", [])
+    found += [*leakage_warnings, *_conformal_guarantee(ledger.settings)]
     rows, groups = summary["data"]["splits"]["test"], ledger.launch.get("test_groups", math.inf)
     if rows < _FEW_TEST_ROWS or (groups < _FEW_TEST_GROUPS and ledger.settings.get("group")):
         size = f"{rows} rows" + (f" in {groups} groups" if ledger.settings.get("group") else "")
@@ -130,12 +127,12 @@ def warnings(ledger: Ledger, summary: dict[str, Any]) -> list[str]:
             found.append(
                 f"{name} has no successful trial; more --trials tries again. First error: {errors[0]}"
             )
-    coverage = summary.get("refit", {}).get("test", {}).get("coverage")
-    if coverage is not None and coverage < INTERVAL_LEVEL - 2 * math.sqrt(
-        INTERVAL_LEVEL * (1 - INTERVAL_LEVEL) / rows
-    ):
+    refit = summary.get("refit", {})
+    coverage = refit.get("test", {}).get("coverage")
+    standard_error = math.sqrt(INTERVAL_LEVEL * (1 - INTERVAL_LEVEL) / rows)
+    if coverage is not None and coverage < INTERVAL_LEVEL - 2 * standard_error:
         found.append(f"The refit's 90% intervals under-cover: they hold {coverage:.0%} of the test rows.")
-    if error := summary.get("refit", {}).get("error"):
-        found.append(f"The refit failed: {error}")
+    if refit.get("error"):
+        found.append(f"The refit failed: {refit['error']}")
     # Most methods have some value at an edge, so only the contenders' are worth a line.
     return found + [line for name in ledger.ranking()[:_CONTENDERS] for line in _edges(ledger, name)]

@@ -35,7 +35,8 @@ def _check(table: Table, columns: dict[str, Column]) -> None:
     if "lower" in columns:
         faults["lower is above upper"] = columns["lower"] > columns["upper"]
     for fault, where in faults.items():
-        if len(rows := np.flatnonzero(where & has_y)):
+        rows = np.flatnonzero(where & has_y)
+        if len(rows):
             raise InputError(
                 f"{fault} in {len(rows):,} row(s) of {table.name}, first {table.place(rows[0])}. "
                 "Correct them."

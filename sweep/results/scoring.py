@@ -11,7 +11,7 @@ from sweep.models.predictor import Predictor
 from sweep.models.saved_model import SavedModel
 from sweep.results.ledger import Ledger
 from sweep.results.row_scores import metrics_by_split, write_row_scores
-from sweep.results.thumbnails import write_doubted
+from sweep.results.thumbnails import write_thumbnails
 
 _DRIVER_ROWS = 256
 _MOST_DRIVERS = 200
@@ -69,7 +69,7 @@ def score_chosen_model(ledger: Ledger, method: str, dataset: Dataset, abstain_ab
         rows = score_rows(saved, dataset)
         scores = metrics_by_split(rows, abstain_above) | {"before_conformal": scores}
     write_row_scores(folder, rows)
-    write_doubted(folder, rows, dataset)
+    write_thumbnails(folder, rows, dataset)
     ledger.append("scored", method=method, trial=best.number, scores=scores, abstain_above=abstain_above)
 
 

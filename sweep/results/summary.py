@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from methods.core.metrics import INTERVAL_LEVEL
+from methods.core.metrics import INTERVAL_LEVEL, as_loss
 from sweep.common.files import replace_file
 from sweep.results import findings
 from sweep.results.comparison import coverage_interval, paired_difference
@@ -16,12 +16,15 @@ from sweep.results.row_scores import is_scored, metrics_of, read_row_scores, rea
 FORMAT = 1
 
 
+def _objective_loss(metric: str, value: float | None) -> float:
+    if value is None:
+        return np.inf
+    return abs(value - INTERVAL_LEVEL) if metric == "coverage" else as_loss(metric, value)
+
+
 def objective_losses(val: Metrics, metrics: list[str]) -> list[float]:
     """Lower is better. Coverage counts by its distance from the interval's level."""
-    turned = {"r2": lambda value: -value, "coverage": lambda value: abs(value - INTERVAL_LEVEL)}
-    return [
-        np.inf if (value := val.get(name)) is None else turned.get(name, float)(value) for name in metrics
-    ]
+    return [_objective_loss(name, val.get(name)) for name in metrics]
 
 
 def _pareto_front(record: MethodRecord, metrics: list[str]) -> list[dict[str, Any]]:
@@ -30,26 +33,21 @@ def _pareto_front(record: MethodRecord, metrics: list[str]) -> list[dict[str, An
     front: list[dict[str, Any]] = []
     least = np.inf
     for trial in sorted(complete, key=lambda trial: (objective_losses(trial.val, metrics), trial.number)):
-        if (second := objective_losses(trial.val, metrics)[1]) < least or not front:
+        second = objective_losses(trial.val, metrics)[1]
+        if second < least or not front:
             least = second
-            front.append(
-                {
-                    "trial": trial.number,
-                    "config": trial.config,
-                    "val": {key: trial.val[key] for key in metrics},
-                }
-            )
+            val = {key: trial.val[key] for key in metrics}
+            front.append({"trial": trial.number, "config": trial.config, "val": val})
     return front
 
 
 def _repeats(record: MethodRecord) -> dict[str, Any] | None:
-    if not (repeats := [item for item in record.retrained if item["kind"] == "repeat"]):
+    repeats = [item for item in record.retrained if item["kind"] == "repeat"]
+    if not repeats:
         return None
     scored = [item["scores"] for item in repeats if item["scores"]]
-    found: dict[str, Any] = {
-        "seeds": [item["seed"] for item in repeats],
-        "failed": len(repeats) - len(scored),
-    }
+    seeds = [item["seed"] for item in repeats]
+    found: dict[str, Any] = {"seeds": seeds, "failed": len(repeats) - len(scored)}
     for split in scored[0] if scored else ():
         frame = pd.DataFrame([scores[split] for scores in scored], dtype=float).dropna(axis=1)
         found[split] = {
@@ -62,21 +60,14 @@ def _repeats(record: MethodRecord) -> dict[str, Any] | None:
 def _method_summary(ledger: Ledger, name: str) -> dict[str, Any]:
     record, metrics = ledger.methods[name], ledger.settings["metric"]
     counts = {state: sum(trial.state == state for trial in record.finished) for state in STATES}
-    found: dict[str, Any] = {
-        "trials": counts,
-        "seconds": round(record.seconds, 3),
-        "best": None,
-        "versus_best": None,
-    }
-    if (best := record.best) is None:
+    found: dict[str, Any] = {"trials": counts, "seconds": round(record.seconds, 3)}
+    found |= {"best": None, "versus_best": None}
+    best = record.best
+    if best is None:
         return found
-    found["best"] = {
-        "trial": best.number,
-        "seed": best.seed,
-        "config": best.config,
-        "val": best.val,
-        "test": None,
-    }
+    found["best"] = {"trial": best.number, "seed": best.seed, "config": best.config, "val": best.val}
+    # Filled in once the model is scored.
+    found["best"]["test"] = None
     untuned = record.trials.get(0)
     if record.space and untuned and untuned.state == "complete":
         gain = untuned.loss(ledger.metric) - best.loss(ledger.metric)
@@ -96,7 +87,8 @@ def _add_held_out_results(ledger: Ledger, methods: dict[str, dict[str, Any]]) ->
             continue
         method, rows = methods[name], read_row_scores(ledger.folder, name)
         test = rows[rows["split"] == "test"]
-        winner_rows = test if rank == 0 else winner_rows
+        if rank == 0:
+            winner_rows = test
         method["best"] |= ledger.methods[name].scores | {"coverage_interval": coverage_interval(test)}
         if winner_rows is not None:
             method["versus_best"] = paired_difference(test, winner_rows, ledger.metric)
@@ -142,9 +134,25 @@ def write_summary(ledger: Ledger, summary: dict[str, Any]) -> dict[str, Any]:
     return json.loads(text)
 
 
+def ranked_methods(summary: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The summary's methods that have a model, best first."""
+    return {name: method for name, method in summary.get("methods", {}).items() if method["best"]}
+
+
+def scored_bests(summary: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each method's `best`, if it has been scored on the test rows."""
+    return {
+        name: method["best"] for name, method in ranked_methods(summary).items() if method["best"]["test"]
+    }
+
+
+def winner_test_scores(summary: dict[str, Any]) -> Metrics:
+    """Empty until there is a winner, and it is scored."""
+    return scored_bests(summary).get(summary["best_method"], {}).get("test", {})
+
+
 def standings(summary: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Each method's line of the leaderboard, apart from its metrics, as flat fields."""
-    ranked = {name: method for name, method in summary.get("methods", {}).items() if method["best"]}
     return {
         name: {
             "rank": rank,
@@ -153,7 +161,7 @@ def standings(summary: dict[str, Any]) -> dict[str, dict[str, Any]]:
         }
         | {f"versus_best_{key}": value for key, value in (method["versus_best"] or {}).items()}
         | {f"coverage_{key}": value for key, value in (method["best"].get("coverage_interval") or {}).items()}
-        for rank, (name, method) in enumerate(ranked.items(), start=1)
+        for rank, (name, method) in enumerate(ranked_methods(summary).items(), start=1)
     }
 
 

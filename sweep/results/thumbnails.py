@@ -1,4 +1,4 @@
-"""The test images that a model doubts most. The sweep's folder keeps them, so a report needs no data."""
+"""A model's most uncertain test images. The sweep's folder keeps them, so a report needs no data."""
 
 import base64
 import io
@@ -22,13 +22,13 @@ _COUNT, _MOST_IN_GROUP, _LARGEST_SIDE = 12, 4, 128
 _CONTRAST = 2.5
 
 
-def write_doubted(folder: Path, rows: pd.DataFrame, dataset: "Dataset") -> None:
-    """`rows` are a model's row scores. Doubt is the std, or else the interval's width."""
+def write_thumbnails(folder: Path, rows: pd.DataFrame, dataset: "Dataset") -> None:
+    """`rows` are a model's row scores. Uncertainty is the std, or else the interval's width."""
     found, image, test = dataset.image_set, dataset.encoder.image, rows[rows["split"] == "test"]
     if not (found and found.bank and image and ("std" in test or "upper" in test)):
         return
-    doubt = test["std"] if "std" in test else test["upper"] - test["lower"]
-    ranked = test.loc[doubt.sort_values(ascending=False, kind="stable").index]
+    uncertainty = test["std"] if "std" in test else test["upper"] - test["lower"]
+    ranked = test.loc[uncertainty.sort_values(ascending=False, kind="stable").index]
     # Neighbouring frames are near copies, and one sequence would fill the page.
     chosen = ranked.groupby("group").head(_MOST_IN_GROUP).head(_COUNT)
     places = np.searchsorted(dataset.held_out["test"].row, chosen["row"])
@@ -44,7 +44,7 @@ def write_doubted(folder: Path, rows: pd.DataFrame, dataset: "Dataset") -> None:
     replace_file(folder / _FILE, json.dumps(entries))
 
 
-def read_doubted(folder: Path) -> list[dict[str, Any]]:
+def read_thumbnails(folder: Path) -> list[dict[str, Any]]:
     return json.loads((folder / _FILE).read_bytes()) if (folder / _FILE).exists() else []
 
 
@@ -53,5 +53,6 @@ def _jpeg(bands: NDArray[np.float32]) -> str:
     shown = np.moveaxis(bands, 0, -1) if len(bands) == 3 else bands.mean(0)
     picture = Image.fromarray((127.5 * (1 + (shown / _CONTRAST).clip(-1, 1))).round().astype(np.uint8))
     picture.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
-    picture.save(encoded := io.BytesIO(), "JPEG", quality=85)
+    encoded = io.BytesIO()
+    picture.save(encoded, "JPEG", quality=85)
     return base64.b64encode(encoded.getvalue()).decode()

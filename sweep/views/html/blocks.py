@@ -2,37 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from sweep.views.html.chart import Chart
-from sweep.views.terminal.screen import number
-
-_TITLES = {
-    "r2": "R²",
-    "coverage": "90% coverage",
-    "interval_width": "90% width",
-    "retained_fraction": "rows kept",
-    "rmse_delta": "RMSE gain",
-} | {name: name.upper() for name in ("rmse", "mae", "nll", "crps", "mace")}
-
-
-def metric_title(metric: str) -> str:
-    return _TITLES.get(metric, metric.replace("_", " "))
-
-
-def metric_text(scores: dict[str, Any] | None, metric: str) -> str:
-    value = (scores or {}).get(metric)
-    is_share = metric in ("coverage", "retained_fraction")
-    return f"{value:.1%}" if is_share and value is not None else number(value)
-
-
-def change_text(before: dict[str, Any], after: dict[str, Any], metric: str) -> str:
-    texts = [metric_text(scores, metric) for scores in (before, after)]
-    return "-" if texts == ["-", "-"] else " → ".join("none" if text == "-" else text for text in texts)
-
-
-def setting_text(value: object) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 @dataclass(frozen=True)
@@ -57,7 +28,8 @@ class Table:
 
     def gauge_characters(self, column: int) -> int:
         """Gauges leave the same room for their texts, so that their scales line up."""
-        return max(len(cell.text) for row in self.rows if isinstance(cell := row[column], Gauge))
+        cells = (row[column] for row in self.rows)
+        return max(len(cell.text) for cell in cells if isinstance(cell, Gauge))
 
 
 @dataclass(frozen=True)
@@ -79,12 +51,12 @@ class Picture:
 
 @dataclass(frozen=True)
 class Group:
-    """With a `fold`, it sits behind a line of that text."""
+    """With a `toggle`, it is collapsed behind a line of that text, unless `is_open`."""
 
     table: Table | None = None
     panels: Sequence[Panel] = ()
     note: str = ""
-    fold: str = ""
+    toggle: str = ""
     is_open: bool = False
     pictures: Sequence[Picture] = ()
 
@@ -103,14 +75,14 @@ class Section:
 
 
 def small_multiples(panels: Sequence[Panel], note: str = "", shown: int = 8) -> list[Group]:
-    """The best methods' panels, with the others folded away."""
+    """The best methods' panels, with the others collapsed."""
     first, rest = panels[:shown], panels[shown:]
-    folded = [Group(panels=rest, fold=f"The other methods ({len(rest)})")] if rest else []
-    return [Group(panels=first, note=note), *folded]
+    collapsed = [Group(panels=rest, toggle=f"The other methods ({len(rest)})")] if rest else []
+    return [Group(panels=first, note=note), *collapsed]
 
 
 def long_table(table: Table, note: str = "", shown: int = 12) -> list[Group]:
-    """The table's first rows, with the others folded away."""
+    """The table's first rows, with the others collapsed."""
     first, rest = (replace(table, rows=rows) for rows in (table.rows[:shown], table.rows[shown:]))
-    folded = [Group(rest, fold=f"The rest of the table ({len(rest.rows)})")] if rest.rows else []
-    return [Group(first, note=note), *folded]
+    collapsed = [Group(rest, toggle=f"The rest of the table ({len(rest.rows)})")] if rest.rows else []
+    return [Group(first, note=note), *collapsed]

@@ -3,18 +3,10 @@
 from typing import Any
 
 from sweep.results.ledger import Ledger
-from sweep.results.thumbnails import read_doubted
-from sweep.views.html.blocks import (
-    Gauge,
-    Group,
-    Picture,
-    Section,
-    Table,
-    long_table,
-    metric_text,
-    metric_title,
-)
-from sweep.views.terminal.screen import number
+from sweep.results.summary import winner_test_scores
+from sweep.results.thumbnails import read_thumbnails
+from sweep.views.html.blocks import Gauge, Group, Picture, Section, Table, long_table
+from sweep.views.text import metric_text, metric_title, number
 
 
 def _bars(values: list[float | None], texts: list[str]) -> list[Gauge | str]:
@@ -54,8 +46,8 @@ def slices(summary: dict[str, Any]) -> Section | None:
                 [name, *(metric_text(found[column][label], key) for label in by_label)]
                 for name, found in sliced.items()
             ]
-            fold = f"Every method's {metric_title(key)} by {column}"
-            groups.append(Group(Table(["method", *by_label], rows), fold=fold))
+            toggle = f"Every method's {metric_title(key)} by {column}"
+            groups.append(Group(Table(["method", *by_label], rows), toggle=toggle))
     return Section(
         "Slices",
         f"These are {leader}'s test scores on each part of the data, where a good average can hide "
@@ -64,43 +56,40 @@ def slices(summary: dict[str, Any]) -> Section | None:
     )
 
 
-def doubted(ledger: Ledger, summary: dict[str, Any]) -> Section | None:
+def most_uncertain_images(ledger: Ledger, summary: dict[str, Any]) -> Section | None:
     winner = summary["best_method"]
-    is_scored = winner and summary["methods"][winner]["best"]["test"]
-    if not (is_scored and (entries := read_doubted(ledger.folder / winner))):
+    entries = read_thumbnails(ledger.folder / winner) if winner_test_scores(summary) else []
+    if not entries:
         return None
 
     def lines(entry: dict[str, Any]) -> list[str]:
-        y, mean, std, lower, upper = (
-            number(entry.get(key), 3) for key in ("y", "mean", "std", "lower", "upper")
-        )
+        keys = ("y", "mean", "std", "lower", "upper")
+        y, mean, std, lower, upper = (number(entry.get(key), 3) for key in keys)
         spread = f"± {std}" if "std" in entry else f"({lower} to {upper})"
         return [f"predicted {mean} {spread}", f"observed {y}, row {entry['row']}"]
 
     return Section(
-        "Most doubted images",
+        "Most uncertain images",
         f"These are the test images on which {winner}'s spread is largest, as it sees them, "
         "and at most four of one group.",
         [Group(pictures=[Picture(entry["name"], entry["jpeg"], lines(entry)) for entry in entries])],
     )
 
 
-def drivers(ledger: Ledger, summary: dict[str, Any]) -> Section | None:
+def permutation_importance(ledger: Ledger, summary: dict[str, Any]) -> Section | None:
     winner = summary["best_method"]
-    if not (winner and (moves := ledger.methods[winner].drivers)):
+    moves = ledger.methods[winner].drivers if winner else None
+    if not moves:
         return None
     features = sorted(moves, key=lambda feature: -moves[feature].get("mean", 0))
-    titles = {"mean": "moves the mean by", "std": "moves the spread (std) by"}
-    columns = {
-        title: _bars(values, [number(value, 3) for value in values])
-        for key, title in titles.items()
-        if any(values := [moves[feature].get(key) for feature in features])
-    }
+    columns = {}
+    for key, title in (("mean", "moves the mean by"), ("std", "moves the spread (std) by")):
+        values = [moves[feature].get(key) for feature in features]
+        if any(values):
+            columns[title] = _bars(values, [number(value, 3) for value in values])
     header, rows = ["feature", *columns], list(zip(features, *columns.values(), strict=True))
-    total = len(summary["data"]["features"])
-    note = (
-        f"Only the first {len(features)} of {total} features are measured." if total > len(features) else ""
-    )
+    shown, total = len(features), len(summary["data"]["features"])
+    note = f"Only the first {shown} of {total} features are measured." if total > shown else ""
     return Section(
         "Features",
         f"Each bar is how far {winner}'s prediction moves on average, in the target's units, when that "

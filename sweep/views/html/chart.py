@@ -55,11 +55,17 @@ class Axis:
             return list(zip(self.place(range(len(self.names))), self.names, strict=True))
         bins = 3 if self.log else 4
         locator: LogLocator | MaxNLocator = MaxNLocator(bins, steps=[1, 2, 2.5, 5, 10], integer=self.whole)
-        if self.log and (span := self.high / self.low) > 6:
-            locator = LogLocator(subs=(1, 2, 5) if span < 20 else (1, 3) if span < 100 else (1,), numticks=4)
+        if self.log and self.high / self.low > 6:
+            locator = LogLocator(subs=_ticks_in_a_decade(self.high / self.low), numticks=4)
         values = np.asarray(locator.tick_values(self.low, self.high))
         places = zip(self.place(values), values, strict=True)
         return [(place, _tick_text(value)) for place, value in places if 0.01 < place < 0.99]
+
+
+def _ticks_in_a_decade(span: float) -> tuple[int, ...]:
+    if span < 20:
+        return (1, 2, 5)
+    return (1, 3) if span < 100 else (1,)
 
 
 def _tick_text(value: float) -> str:

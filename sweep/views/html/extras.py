@@ -4,17 +4,9 @@ from collections import Counter
 from typing import Any
 
 from sweep.results.ledger import STACK, Ledger
-from sweep.views.html.blocks import (
-    Gauge,
-    Section,
-    Table,
-    change_text,
-    long_table,
-    metric_text,
-    metric_title,
-)
-from sweep.views.html.leaderboard import ranked_methods
-from sweep.views.terminal.screen import number
+from sweep.results.summary import ranked_methods, scored_bests
+from sweep.views.html.blocks import Gauge, Section, Table, long_table
+from sweep.views.text import change_text, metric_text, metric_title, number, percent
 
 _MOST_CAUSES = 5
 _LONGEST_CAUSE = 400
@@ -27,9 +19,9 @@ def _section(title: str, caption: str, table: Table) -> Section | None:
 def conformal(summary: dict[str, Any]) -> Section | None:
     keys = ("coverage", "interval_width", "interval_score", "mace")
     rows = [
-        [name, *(change_text(before["test"], best["test"], key) for key in keys)]
-        for name, method in ranked_methods(summary).items()
-        if (before := (best := method["best"]).get("before_conformal"))
+        [name, *(change_text(best["before_conformal"]["test"], best["test"], key) for key in keys)]
+        for name, best in scored_bests(summary).items()
+        if "before_conformal" in best
     ]
     return _section(
         "Conformal",
@@ -43,18 +35,17 @@ def repeats(summary: dict[str, Any]) -> Section | None:
     keys = list(dict.fromkeys([summary["metric"], "rmse", "coverage"]))
 
     def text(spread: dict[str, Any], key: str) -> str:
-        mean, std = (metric_text({key: spread.get(part)}, key) for part in ("mean", "std"))
-        return mean if std == "-" else f"{mean} ± {std if key == 'coverage' else number(spread['std'], 2)}"
+        mean, std = metric_text({key: spread.get("mean")}, key), spread.get("std")
+        if std is None:
+            return mean
+        return f"{mean} ± {percent(std) if key == 'coverage' else number(std, 2)}"
 
-    rows = [
-        [
-            name,
-            str(len(found["seeds"])) + (f" ({found['failed']} failed)" if found["failed"] else ""),
-            *(text(found.get("test", {}).get(key, {}), key) for key in keys),
-        ]
-        for name, method in summary["methods"].items()
-        if (found := method.get("repeats"))
-    ]
+    rows = []
+    for name, method in summary["methods"].items():
+        found = method.get("repeats")
+        if found:
+            seeds = str(len(found["seeds"])) + (f" ({found['failed']} failed)" if found["failed"] else "")
+            rows.append([name, seeds, *(text(found.get("test", {}).get(key, {}), key) for key in keys)])
     return _section(
         "Repeats",
         "These are the test scores' mean ± std over new seeds on the same split, "
@@ -64,7 +55,8 @@ def repeats(summary: dict[str, Any]) -> Section | None:
 
 
 def refit(summary: dict[str, Any]) -> Section | None:
-    if "test" not in (found := summary.get("refit", {})):
+    found = summary.get("refit", {})
+    if "test" not in found:
         return None
     keys = list(dict.fromkeys([summary["metric"], "rmse", "nll", "coverage", "interval_width"]))
     sides = {"as chosen": summary["methods"][found["method"]]["best"]["test"], "refitted": found["test"]}
@@ -78,7 +70,8 @@ def refit(summary: dict[str, Any]) -> Section | None:
 
 
 def stack(summary: dict[str, Any]) -> Section | None:
-    if STACK not in (methods := ranked_methods(summary)):
+    methods = ranked_methods(summary)
+    if STACK not in methods:
         return None
     members = (part.rsplit(" ", 1) for part in methods[STACK]["best"]["config"]["weights"].split(", "))
     rows: list[list[str | Gauge]] = [[name, Gauge(weight, float(weight))] for name, weight in members]
@@ -94,16 +87,12 @@ def failures(ledger: Ledger) -> Section | None:
     for name, record in ledger.methods.items():
         errors = Counter(trial.error or "unknown" for trial in record.finished if trial.state == "failed")
         causes = errors.most_common(_MOST_CAUSES)
-        if rest := errors.total() - sum(count for _, count in causes):
+        rest = errors.total() - sum(count for _, count in causes)
+        if rest:
             causes.append(("other causes", rest))
-        rows += [
-            [
-                name,
-                f"{count} of {len(record.finished)}",
-                cause[:_LONGEST_CAUSE] + "…" * (len(cause) > _LONGEST_CAUSE),
-            ]
-            for cause, count in causes
-        ]
+        for cause, count in causes:
+            shortened = cause if len(cause) <= _LONGEST_CAUSE else cause[:_LONGEST_CAUSE] + "…"
+            rows.append([name, f"{count} of {len(record.finished)}", shortened])
     return _section(
         "Failed trials",
         "These are the commonest causes, and trials.csv has each trial's.",

@@ -26,12 +26,12 @@ def importances(record: MethodRecord, metric: str) -> dict[str, float]:
     import optuna
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-    distributions: dict[str, optuna.distributions.BaseDistribution] = {
-        name: CategoricalDistribution(search["choices"])
-        if "choices" in search
-        else (IntDistribution if is_whole(search) else FloatDistribution)(**search)
-        for name, search in searched(record).items()
-    }
+    distributions: dict[str, optuna.distributions.BaseDistribution] = {}
+    for name, search in searched(record).items():
+        if "choices" in search:
+            distributions[name] = CategoricalDistribution(search["choices"])
+        else:
+            distributions[name] = (IntDistribution if is_whole(search) else FloatDistribution)(**search)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler())
     for rank, trial in enumerate(ordered):

@@ -5,20 +5,17 @@ from typing import Any
 import numpy as np
 
 from methods.core.metrics import INTERVAL_LEVEL
-from sweep.views.html.blocks import Gauge, Group, Section, Table, metric_text, metric_title
+from sweep.results.summary import ranked_methods
+from sweep.views.html.blocks import Gauge, Group, Section, Table
 from sweep.views.html.chart import Axis
-from sweep.views.terminal.leaderboard import gain_text
-from sweep.views.terminal.screen import duration, number
+from sweep.views.text import difference_text, duration, gain_text, metric_text, metric_title
 
 Method = dict[str, Any]
 _COVERAGE_SCALE = Axis("", 0.6, 1)
 
 
-def ranked_methods(summary: dict[str, Any]) -> dict[str, Method]:
-    return {name: method for name, method in summary["methods"].items() if method["best"]}
-
-
 def _gauge(text: str, scale: Axis, values: list[float], flagged: bool) -> Gauge:
+    """`values` are the dot, the two ends of its whisker, and the reference line."""
     value, low, high, reference = scale.place(values)
     return Gauge(text, value, (low, high), reference, flagged)
 
@@ -35,18 +32,19 @@ def _versus_best(method: Method, scale: Axis) -> str | Gauge:
     versus = method["versus_best"]
     if not versus or versus["low"] is None:
         return "-"
-    values = [versus[key] for key in ("difference", "low", "high")]
-    difference, low, high = (number(value, 2) for value in values)
-    text = f"{'+' * (values[0] > 0)}{difference} [{low}, {high}]{' *' * versus['significant']}"
-    return _gauge(text, scale, [*values, 0], versus["significant"])
+    text = difference_text(versus) + (" *" if versus["significant"] else "")
+    return _gauge(
+        text, scale, [versus["difference"], versus["low"], versus["high"], 0], versus["significant"]
+    )
 
 
-def coverage_gauge(best: dict[str, Any]) -> str | Gauge:
-    if not (interval := best.get("coverage_interval")):
+def _coverage_gauge(best: dict[str, Any]) -> str | Gauge:
+    interval = best.get("coverage_interval")
+    if not interval:
         return "-"
     share, low, high = best["test"]["coverage"], interval["low"], interval["high"]
     is_off = not low <= INTERVAL_LEVEL <= high
-    text = f"{share:.1%} [{100 * low:.1f}, {100 * high:.1f}]{' *' * is_off}"
+    text = f"{share:.1%} [{100 * low:.1f}, {100 * high:.1f}]" + (" *" if is_off else "")
     return _gauge(text, _COVERAGE_SCALE, [share, low, high, INTERVAL_LEVEL], is_off)
 
 
@@ -55,7 +53,7 @@ def _every_metric(methods: dict[str, Method], split: str, title: str) -> list[Gr
     keys = list(dict.fromkeys(key for found in scores.values() for key in found))
     rows = [[name, *(metric_text(found, key) for key in keys)] for name, found in scores.items()]
     table = Table(["method", *map(metric_title, keys)], rows)
-    return [Group(table, fold=f"Every metric on the {title} rows")] if rows else []
+    return [Group(table, toggle=f"Every metric on the {title} rows")] if rows else []
 
 
 def leaderboard(summary: dict[str, Any]) -> Section | None:
@@ -69,7 +67,7 @@ def leaderboard(summary: dict[str, Any]) -> Section | None:
             name,
             metric_text(method["best"]["test"], metric),
             "winner" if name == winner else _versus_best(method, scale),
-            coverage_gauge(method["best"]),
+            _coverage_gauge(method["best"]),
             metric_text(method["best"]["val"], metric),
             *(metric_text(method["best"]["test"], key) for key in others),
             gain_text(method, metric),

@@ -8,11 +8,12 @@ import numpy as np
 from sweep.common.files import replace_file
 from sweep.common.version import __version__
 from sweep.results.ledger import Ledger
+from sweep.results.summary import ranked_methods, winner_test_scores
 from sweep.views.html import breakdowns, extras
-from sweep.views.html.blocks import metric_text, metric_title
-from sweep.views.html.leaderboard import leaderboard, ranked_methods
+from sweep.views.html.leaderboard import leaderboard
 from sweep.views.html.predictions import prediction_sections
 from sweep.views.html.search import search_sections
+from sweep.views.text import metric_text, metric_title
 
 _SHOWN_SETTINGS = (
     "group", "time", "split-column", "folds", "target-transform", "min-target",
@@ -35,9 +36,9 @@ def unfinished_notice(ledger: Ledger, summary: dict[str, Any]) -> str | None:
 
 
 def _headline_scores(summary: dict[str, Any]) -> dict[str, str]:
-    test = summary["best_method"] and summary["methods"][summary["best_method"]]["best"]["test"]
+    test = winner_test_scores(summary)
     keys = (summary["metric"], "rmse", "coverage", "interval_width")
-    return {metric_title(key): metric_text(test, key) for key in keys if test and test.get(key) is not None}
+    return {metric_title(key): metric_text(test, key) for key in keys if test.get(key) is not None}
 
 
 def write_report(ledger: Ledger, summary: dict[str, Any]) -> None:
@@ -46,9 +47,9 @@ def write_report(ledger: Ledger, summary: dict[str, Any]) -> None:
         sections = [
             leaderboard(summary),
             *prediction_sections(ledger, summary),
-            breakdowns.doubted(ledger, summary),
+            breakdowns.most_uncertain_images(ledger, summary),
             breakdowns.slices(summary),
-            breakdowns.drivers(ledger, summary),
+            breakdowns.permutation_importance(ledger, summary),
             extras.conformal(summary),
             extras.stack(summary),
             extras.repeats(summary),
@@ -64,11 +65,12 @@ def write_report(ledger: Ledger, summary: dict[str, Any]) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    settings = {key: ledger.settings.get(key) for key in _SHOWN_SETTINGS}
     page = templates.get_template("page.html.jinja").render(
         title=ledger.title,
         summary=summary,
         trials=sum(len(record.finished) for record in ledger.methods.values()),
-        settings={key: value for key in _SHOWN_SETTINGS if (value := ledger.settings.get(key)) is not None},
+        settings={key: value for key, value in settings.items() if value is not None},
         notice=unfinished_notice(ledger, summary),
         headline=_headline_scores(summary),
         sections=[section for section in sections if section],

@@ -8,26 +8,17 @@ import pandas as pd
 from methods.core.metrics import CALIBRATION_LEVELS, Column, observed_coverage
 from sweep.results.ledger import Ledger
 from sweep.results.row_scores import read_row_scores
-from sweep.views.html.blocks import (
-    Group,
-    Panel,
-    Section,
-    Table,
-    change_text,
-    long_table,
-    metric_text,
-    metric_title,
-    small_multiples,
-)
+from sweep.results.summary import scored_bests
+from sweep.views.html.blocks import Group, Panel, Section, Table, long_table, small_multiples
 from sweep.views.html.chart import BLUE, GREY, INK, ORANGE, Axis, Chart
-from sweep.views.html.leaderboard import ranked_methods
+from sweep.views.text import change_text, metric_text, metric_title
 
 _MOST_DOTS = 250
 _SHARES = np.linspace(0.05, 1, 58)
 
 
 def _spread(rows: pd.DataFrame) -> tuple[str, Column] | None:
-    """How unsure the model is of each row, if that varies."""
+    """A label and a value for the model's uncertainty in each row, if that varies."""
     if "std" in rows:
         label, values = "predictive std", rows["std"].to_numpy()
     elif "lower" in rows:
@@ -40,10 +31,8 @@ def _spread(rows: pd.DataFrame) -> tuple[str, Column] | None:
 def _calibration(test: pd.DataFrame, ood: pd.DataFrame) -> Chart | None:
     if "central_level" not in test:
         return None
-    chart, levels = (
-        Chart(Axis("promised coverage", 0, 1), Axis("observed coverage", 0, 1)),
-        CALIBRATION_LEVELS,
-    )
+    levels = CALIBRATION_LEVELS
+    chart = Chart(Axis("promised coverage", 0, 1), Axis("observed coverage", 0, 1))
     chance = 1.96 * np.sqrt(levels * (1 - levels) / len(test))
     chart.band(levels, levels - chance, levels + chance, GREY)
     chart.line([0, 1], [0, 1], GREY, 1)
@@ -71,14 +60,15 @@ def _predicted(test: pd.DataFrame, log_target: bool) -> Chart:
     return chart
 
 
-def retained_rmse(errors: Column, doubt: Column, shares: Column) -> Column:
-    """The RMSE of each share of the rows, taking the least doubted first."""
+def retained_rmse(errors: Column, uncertainty: Column, shares: Column) -> Column:
+    """The RMSE of each share of the rows, taking the least uncertain first."""
     kept = np.maximum(np.round(shares * len(errors)).astype(int), 1)
-    return np.sqrt(np.cumsum(errors[np.argsort(doubt)] ** 2)[kept - 1] / kept)
+    return np.sqrt(np.cumsum(errors[np.argsort(uncertainty)] ** 2)[kept - 1] / kept)
 
 
 def _retained(test: pd.DataFrame, scores: dict[str, Any]) -> Chart | None:
-    if (spread := _spread(test)) is None:
+    spread = _spread(test)
+    if spread is None:
         return None
     errors = (test["y"] - test["mean"]).abs().to_numpy()
     curve = retained_rmse(errors, spread[1], _SHARES)
@@ -92,13 +82,13 @@ def _retained(test: pd.DataFrame, scores: dict[str, Any]) -> Chart | None:
 
 
 def _shift(test: pd.DataFrame, ood: pd.DataFrame) -> Chart | None:
-    if ood.empty or (spread := _spread(pd.concat([test, ood]))) is None:
+    spread = None if ood.empty else _spread(pd.concat([test, ood]))
+    if spread is None:
         return None
+    label, values = spread
     shares = np.linspace(0.01, 0.99, 50)
-    inside, outside = (
-        np.quantile(part, shares, method="nearest") for part in np.split(spread[1], [len(test)])
-    )
-    chart = Chart(Axis.around(spread[0], np.r_[inside, outside]), Axis("share of rows below", 0, 1))
+    inside, outside = (np.quantile(part, shares, method="nearest") for part in np.split(values, [len(test)]))
+    chart = Chart(Axis.around(label, np.r_[inside, outside]), Axis("share of rows below", 0, 1))
     chart.line(inside, shares, BLUE)
     chart.line(outside, shares, ORANGE, dashed=True)
     return chart
@@ -113,7 +103,7 @@ def _shift_table(bests: dict[str, dict[str, Any]], metric: str) -> Table:
 
 
 def prediction_sections(ledger: Ledger, summary: dict[str, Any]) -> list[Section]:
-    bests = {name: item["best"] for name, item in ranked_methods(summary).items() if item["best"]["test"]}
+    bests = scored_bests(summary)
     if not bests:
         return []
     panels: dict[str, list[Panel]] = {"calibration": [], "predicted": [], "retained": [], "shift": []}
@@ -134,7 +124,7 @@ def prediction_sections(ledger: Ledger, summary: dict[str, Any]) -> list[Section
     def groups(kind: str, reason: str = "") -> list[Group]:
         drawn = {panel.title for panel in panels[kind]}
         absent = ", ".join(name for name in bests if name not in drawn)
-        return small_multiples(panels[kind], absent and f"Not drawn, {reason}: {absent}.")
+        return small_multiples(panels[kind], f"Not drawn, {reason}: {absent}." if absent else "")
 
     has_ood, test_rows = not ood.empty, len(test)
     splits = {"test rows": "line"} | ({"out-of-distribution rows": "line dashed orange"} if has_ood else {})

@@ -9,19 +9,10 @@ from methods.core.metrics import as_loss
 from search_spaces.catalog import all_methods
 from search_spaces.space import OURS
 from sweep.results.ledger import STACK, Ledger, MethodRecord, Trial
-from sweep.views.html.blocks import (
-    Gauge,
-    Group,
-    Panel,
-    Section,
-    Table,
-    metric_text,
-    metric_title,
-    setting_text,
-    small_multiples,
-)
+from sweep.views.html.blocks import Gauge, Group, Panel, Section, Table, small_multiples
 from sweep.views.html.chart import BLUE, GREY, INK, ORANGE, Axis, Chart
 from sweep.views.html.importance import FEWEST_TRIALS, importances, is_whole, searched
+from sweep.views.text import metric_text, metric_title, setting_text
 
 _MOST_MARKS = {"complete": 150, "pruned": 25, "failed": 25}
 _SHOWN_IMPORTANCES = 6
@@ -47,14 +38,15 @@ def _score_axis(record: MethodRecord, metric: str) -> Axis:
     """It leaves out diverged trials, which would flatten the others."""
     sign = as_loss(metric, 1)
     losses = sign * _scores(_complete(record.finished), metric)
-    if (losses := losses[np.isfinite(losses)]).size:
+    losses = losses[np.isfinite(losses)]
+    if losses.size:
         reach = 6 * (np.median(losses) - losses.min()) or np.inf
         losses = losses[losses <= losses.min() + reach]
     return Axis.around(f"val {metric_title(metric)}", sign * losses)
 
 
 def _trial_chart(record: MethodRecord, metric: str, x_axis: Axis, x_of: dict[int, float]) -> Chart:
-    """Trials that ended with no score are ticks along the bad edge."""
+    """`x_of` places each trial, by its number. Those with no score are ticks along the bad edge."""
     chart = Chart(x_axis, _score_axis(record, metric))
     low, high = chart.y.low, chart.y.high
     edge, beyond = (low, -np.inf) if metric == "r2" else (high, np.inf)
@@ -115,17 +107,18 @@ def _hyperparameters(name: str, record: MethodRecord, metric: str, is_open: bool
         Panel(key, _ablation(record, metric, key, searches[key]), f"chosen {setting_text(chosen.get(key))}")
         for key in sorted(searches, key=lambda key: key not in published)
     ]
-    fixed = ", ".join(
-        f"{key} = {setting_text(value)}" for key, value in chosen.items() if key not in searches
-    )
-    note = f"Trial {record.best.number} is chosen." + (fixed and f" Not searched: {fixed}.")
-    return Group(panels=panels, note=note, fold=name, is_open=is_open)
+    fixed = [f"{key} = {setting_text(value)}" for key, value in chosen.items() if key not in searches]
+    note = f"Trial {record.best.number} is chosen."
+    if fixed:
+        note += f" Not searched: {', '.join(fixed)}."
+    return Group(panels=panels, note=note, toggle=name, is_open=is_open)
 
 
 def _importance_groups(records: dict[str, MethodRecord], metric: str) -> list[Group]:
     panels, too_few = [], []
     for name, record in records.items():
-        if shares := list(importances(record, metric).items())[:_SHOWN_IMPORTANCES]:
+        shares = list(importances(record, metric).items())[:_SHOWN_IMPORTANCES]
+        if shares:
             table = Table([], [[key, Gauge(f"{share:.0%}", share / shares[0][1])] for key, share in shares])
             panels.append(Panel(name, table, f"{len(record.finished)} trials"))
         elif searched(record):
@@ -137,10 +130,11 @@ def _importance_groups(records: dict[str, MethodRecord], metric: str) -> list[Gr
 def _pareto(name: str, record: MethodRecord, front: list[dict[str, Any]], metrics: list[str]) -> Panel:
     best = [record.trials[point["trial"]] for point in front]
     x, y = (_scores(best, metric) for metric in metrics)
-    usual = (_score_axis(record, metric) for metric in metrics)
-    chart = Chart(
-        *(Axis.around(axis.label, [axis.low, axis.high, *on]) for axis, on in zip(usual, (x, y), strict=True))
-    )
+    axes = []
+    for metric, on_front in zip(metrics, (x, y), strict=True):
+        usual = _score_axis(record, metric)
+        axes.append(Axis.around(usual.label, [usual.low, usual.high, *on_front]))
+    chart = Chart(*axes)
     others = _evenly_thinned(record, "complete")
     chart.dots(_scores(others, metrics[0]), _scores(others, metrics[1]), GREY, 5, 0.7)
     chart.line(x, y, BLUE, 1.3)
@@ -161,7 +155,7 @@ def _pareto_section(records: dict[str, MethodRecord], summary: dict[str, Any], m
     return Section(
         "Pareto front",
         "No trial beats one on the front in both objectives, so moving along it trades one for the other.",
-        [*small_multiples(panels), Group(table, fold="The trials on each front")],
+        [*small_multiples(panels), Group(table, toggle="The trials on each front")],
         {"on the front": "dot", "chosen": "ring", "beaten": "dot grey"},
     )
 

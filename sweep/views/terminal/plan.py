@@ -3,7 +3,8 @@ from pathlib import Path
 from sweep.common.uris import redact
 from sweep.planning.plan import Plan
 from sweep.results.ledger import LEDGER
-from sweep.views.terminal.screen import Screen, duration
+from sweep.views.terminal.screen import Screen
+from sweep.views.text import duration
 
 
 def show_plan(plan: Plan, folder: Path, screen: Screen) -> None:

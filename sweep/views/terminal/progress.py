@@ -7,7 +7,8 @@ from rich import progress
 
 from sweep.planning.plan import Plan
 from sweep.results.ledger import Ledger, Trial
-from sweep.views.terminal.screen import Screen, duration, number
+from sweep.views.terminal.screen import Screen
+from sweep.views.text import duration, number
 
 
 class Progress:

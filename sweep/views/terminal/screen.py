@@ -1,6 +1,5 @@
 """Results go to standard output, and everything else to standard error. Users' text is never markup."""
 
-import math
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
@@ -14,32 +13,14 @@ from rich.table import Table
 _UNWRAPPED = 1000
 
 
-def number(value: float | None, digits: int = 4) -> str:
-    if value is None:
-        return "-"
-    if value and not 1e-4 <= abs(value) < 1e9:
-        return f"{value:.{digits - 1}e}"
-    whole_digits = math.floor(math.log10(abs(value))) + 1 if value else 1
-    return f"{value:.{max(0, digits - whole_digits)}f}"
-
-
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60}h{minutes % 60:02d}m"
-        if minutes >= 60
-        else f"{minutes}m{rest:02d}s"
-        if minutes
-        else f"{rest}s"
-    )
-
-
 def _console(stream: TextIO) -> Console:
     width = None if stream.isatty() else _UNWRAPPED
     return Console(file=stream, markup=False, highlight=False, emoji=False, width=width, force_jupyter=False)
 
 
 class Screen:
+    """With `keep_stdout_clean`, as under --json, results go to standard error too."""
+
     def __init__(self, keep_stdout_clean: bool = False) -> None:
         self.notices = _console(sys.stderr)
         self.results = self.notices if keep_stdout_clean else _console(sys.stdout)

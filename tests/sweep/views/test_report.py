@@ -118,8 +118,8 @@ def finished(tmp_path_factory):
     add_method(ledger, "point", rows[["row", "split", "group", "y", "mean", "crps"]], floor=8)
     add_method(ledger, "unbounded", rows.drop(columns="std").assign(lower=-np.inf, upper=np.inf), floor=12)
     add_method(ledger, "broken", states=("failed",), error=HOSTILE)
-    drivers = {"weak": {"mean": 1.0, "std": 0.5}, HOSTILE: {"mean": 4.0, "std": 0.1}}
-    ledger.append("drivers", method="deep_ensemble_gmm", trial=0, drivers=drivers)
+    importance = {"weak": {"mean": 1.0, "std": 0.5}, HOSTILE: {"mean": 4.0, "std": 0.1}}
+    ledger.append("drivers", method="deep_ensemble_gmm", trial=0, drivers=importance)
     labels = pd.Categorical(np.where(rows["y"] > 35, HOSTILE, "calm"))
     write_slices(ledger.folder, pd.DataFrame({HOSTILE: labels}))
     return ledger
@@ -191,9 +191,9 @@ def test_misses_are_marked_and_infinite_intervals_reach_the_frame(page):
     assert not re.search(r"\b(nan|inf)\b", page)
 
 
-def test_the_least_doubted_rows_are_retained_first():
-    errors, doubt = np.array([4.0, 1.0, 7.0, 1.0]), np.array([3.0, 2.0, 9.0, 1.0])
-    np.testing.assert_allclose(retained_rmse(errors, doubt, np.array([0.01, 0.75, 1])) ** 2, [1, 6, 16.75])
+def test_the_least_uncertain_rows_are_retained_first():
+    errors, std = np.array([4.0, 1.0, 7.0, 1.0]), np.array([3.0, 2.0, 9.0, 1.0])
+    np.testing.assert_allclose(retained_rmse(errors, std, np.array([0.01, 0.75, 1])) ** 2, [1, 6, 16.75])
 
 
 def test_a_wider_spread_on_ood_rows_lies_to_the_right(page):
