@@ -12,7 +12,7 @@ from sweep.common.uris import redact
 from sweep.planning.options import LaunchOptions
 
 
-def _farewell() -> str:
+def _how_to_resume() -> str:
     program = ["python", "-m", "sweep.launch"] if sys.argv[0].endswith("launch.py") else ["uqsweep"]
     command = shlex.join([*program, *map(redact, sys.argv[1:])])
     return f"Interrupted. Finished trials are kept. To resume:\n  {command}"
@@ -27,14 +27,14 @@ def launch(*, options: Annotated[LaunchOptions | None, Parameter(name="*")] = No
     """
     options = options or LaunchOptions()
     try:
-        with interrupting_signals(), exit_if_stuck_after_signal(_farewell()):
+        with interrupting_signals(), exit_if_stuck_after_signal(_how_to_resume()):
             from sweep.api.running import execute
             from sweep.views.terminal.screen import Screen
 
             options = options.completed()
             summary = execute(options, Screen(keep_stdout_clean=options.as_json)).summary
     except KeyboardInterrupt:
-        print(_farewell(), file=sys.stderr)
+        print(_how_to_resume(), file=sys.stderr)
         return 130
     if options.as_json:
         print(json.dumps(summary, indent=2))

@@ -35,6 +35,7 @@ def report(folder: Annotated[str, flag(MAIN)], /) -> None:
             f"Cannot write {ledger.folder / 'report.html'}: {error.strerror}. "
             "Mend the cause, or copy the folder to a place that you may write to."
         ) from None
-    if notice := unfinished_notice(ledger, summary):
+    notice = unfinished_notice(ledger, summary)
+    if notice:
         screen.show(notice, "yellow")
     show_results(summary, ledger.folder, screen)

@@ -44,6 +44,5 @@ def score(
         print(json.dumps(scores if table.has("split") else scores["value"], indent=2))
         return
     names = next(iter(scores.values()))
-    screen.table(
-        ["metric", *scores], [[name, *(number(found[name]) for found in scores.values())] for name in names]
-    )
+    rows = [[name, *(number(found[name]) for found in scores.values())] for name in names]
+    screen.table(["metric", *scores], rows)

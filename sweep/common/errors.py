@@ -31,19 +31,31 @@ def warn_of(notes: Iterable[str]) -> None:
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest of `known`, or lists them when none is near."""
-    by_folded = {option.casefold(): option for option in known}
-    if nearest := difflib.get_close_matches(name.casefold(), by_folded, n=1):
-        return f"Did you mean {by_folded[nearest[0]]!r}?"
-    options = list(by_folded.values())
+    by_lower_case = {option.casefold(): option for option in known}
+    nearest = difflib.get_close_matches(name.casefold(), by_lower_case, n=1)
+    if nearest:
+        return f"Did you mean {by_lower_case[nearest[0]]!r}?"
+    options = list(by_lower_case.values())
     more = f" and {len(options) - 25} more" if len(options) > 25 else ""
     return f"Choose from: {', '.join(options[:25])}{more}."
 
 
+def first_complaint(error: ValidationError) -> str:
+    return error.errors()[0]["msg"].removeprefix("Value error, ").rstrip(".")
+
+
 def invalid_option(error: ValidationError, known: Iterable[str] = (), source: str = "") -> InputError:
-    """The first of pydantic's complaints, in the user's terms. `source` says where the option came from."""
+    """The first of pydantic's complaints, in the user's terms.
+
+    Args:
+        error: From validating a model of flags.
+        known: The flags' names, from which to suggest one for a misspelt name.
+        source: Where the flag came from, such as " in sweep.yaml". Empty for the command line.
+    """
     problem = error.errors()[0]
     name = str(problem["loc"][0])
     if problem["type"] == "extra_forbidden":
         return InputError(f"There is no option {name!r}{source}. {suggest(name, known)}")
-    reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
-    return InputError(f"--{name.replace('_', '-')}{source} cannot be {problem['input']!r}. {reason}.")
+    return InputError(
+        f"--{name.replace('_', '-')}{source} cannot be {problem['input']!r}. {first_complaint(error)}."
+    )

@@ -83,15 +83,14 @@ def _find(entry: str) -> Plugin:
 
 @contextlib.contextmanager
 def _as_one_message(what: str, path: str | None = None) -> Iterator[None]:
-    """Around a user's code, which is in the file `path`."""
+    """Any error in a user's code becomes "`what` failed", with its last line in the file `path`."""
     try:
         yield
     except InputError:
         raise
     except Exception as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path
-        ]
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == path]
         where = f" at line {lines[-1]}" if lines else ""
         raise InputError(f"{what} failed{where}: {type(error).__name__}: {error}") from error
 

@@ -31,7 +31,7 @@ def interrupting_signals() -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def deferred_signals(stop: Callable[[BaseException], None]) -> Iterator[None]:
-    """The first signal asks for an orderly stop, and a second one forces it."""
+    """The first signal calls `stop`, which asks for an orderly end, and a second one forces it."""
     asked = False
 
     def handler(number: int, frame: Any) -> None:
@@ -68,8 +68,8 @@ def hear_sigterm() -> None:
 
 
 @contextlib.contextmanager
-def exit_if_stuck_after_signal(farewell: str) -> Iterator[None]:
-    """For the command line: a signal always ends the process within seconds, with status 130.
+def exit_if_stuck_after_signal(message: str) -> Iterator[None]:
+    """For the command line: a signal always ends the process within seconds, with `message` and status 130.
 
     When a joined cluster gets the signal too, calls into Ray block for a minute, and Python's handlers
     cannot run. The ledger is safe at any moment, and the janitor clears up after Ray.
@@ -80,15 +80,14 @@ def exit_if_stuck_after_signal(farewell: str) -> Iterator[None]:
 
     def watch() -> None:
         with os.fdopen(receiver, "rb", buffering=0) as numbers:
-            signalled = any(
-                byte[0] in (signal.SIGINT, signal.SIGTERM) for byte in iter(lambda: numbers.read(1), b"")
-            )
-            if not signalled:
+            received = (byte[0] for byte in iter(lambda: numbers.read(1), b""))
+            if not any(number in (signal.SIGINT, signal.SIGTERM) for number in received):
                 return
             time.sleep(_ORDERLY_STOP_SECONDS)
         if not unwound.is_set():
             # Rich hides the cursor while its bar is live.
-            os.write(2, ("\x1b[?25h\n" * os.isatty(2) + f"{farewell}\n").encode())
+            show_cursor = "\x1b[?25h\n" if os.isatty(2) else ""
+            os.write(2, f"{show_cursor}{message}\n".encode())
         os._exit(130)
 
     threading.Thread(target=watch, name="uqsweep-signals", daemon=True).start()

@@ -29,16 +29,17 @@ def find_image_column(table: Table, options: DataOptions) -> str | None:
 def _holds_paths(table: Table, name: str) -> bool:
     if table.cells[name].dtype.kind != "O":
         return False
-    cells = [text for cell in table.cells[name].head(200).dropna() if (text := str(cell).strip().lower())]
+    texts = (str(cell).strip().lower() for cell in table.cells[name].head(200).dropna())
+    cells = [text for text in texts if text]
     return sum(cell.endswith(SUFFIXES) for cell in cells) > len(cells) / 2
 
 
 def _check_flags(column: str, options: DataOptions) -> None:
     if not column:
-        if flag := next((name for name in _IMAGE_FLAGS if getattr(options, name)), None):
-            raise InputError(
-                f"--{flag.replace('_', '-')} needs images. Name their column with --image-column."
-            )
+        for name in _IMAGE_FLAGS:
+            if getattr(options, name):
+                flag = name.replace("_", "-")
+                raise InputError(f"--{flag} needs images. Name their column with --image-column.")
         return
     if column in (options.target, options.time, options.split_column, *options.drop, *options.categorical):
         raise InputError(f"{column!r} holds the images, so it cannot have another role. Take it out there.")
@@ -59,5 +60,6 @@ def _check_flags(column: str, options: DataOptions) -> None:
 def _check_backbone(name: str) -> None:
     if not is_timm(name):
         raise InputError(f"--frozen-backbone {name} has no pretrained weights. Name a timm model: resnet18.")
-    if reason := unknown_trunk(name):
+    reason = unknown_trunk(name)
+    if reason:
         raise InputError(f"--frozen-backbone: {reason.partition(';')[0]}. Name a timm model: resnet18.")

@@ -90,14 +90,17 @@ def _commonest(values: list[Any]) -> Any:
 
 
 def _note_conversions(table: Table, image: ImageInput, headers: tuple[Header, ...]) -> None:
-    if count := sum(header.bands != image.bands for header in headers):
+    recoloured = sum(header.bands != image.bands for header in headers)
+    rescaled = sum(header.depth != image.depth for header in headers)
+    stretched = sum(header.width != header.height for header in headers)
+    if recoloured:
         was, now = ("colour", "grey") if image.bands == 1 else ("grey", "colour")
-        table.note(f"{count:,} {was} image(s) are read as {now}, like most training images.")
-    if count := sum(header.depth != image.depth for header in headers):
+        table.note(f"{recoloured:,} {was} image(s) are read as {now}, like most training images.")
+    if rescaled:
         bits = 8 * np.dtype(image.depth).itemsize
-        table.note(f"{count:,} image(s) are scaled to {bits} bits, like most training images.")
-    if count := sum(header.width != header.height for header in headers):
-        table.note(f"{count:,} image(s) are not square, and are stretched.")
+        table.note(f"{rescaled:,} image(s) are scaled to {bits} bits, like most training images.")
+    if stretched:
+        table.note(f"{stretched:,} image(s) are not square, and are stretched.")
     if image.frames > 1 and not image.order:
         table.note("A group's frames are taken in the table's order. --frame-order names a column instead.")
 

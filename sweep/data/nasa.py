@@ -42,7 +42,8 @@ def read_nasa(folder: Path) -> Table | None:
     """A row for each frame, in order of storm and time. None if the folder has none of the layouts."""
     layouts = {"Source Cooperative": _from_tables, "Radiant MLHub": _from_archives, "per-storm": _from_storms}
     for layout, read in layouts.items():
-        if frames := list(read(folder)):
+        frames = list(read(folder))
+        if frames:
             table = NasaTable(folder.resolve().name, _in_order(frames), path=folder / "labels.csv")
             table.note(f"Read NASA's tropical cyclone set, in the {layout} layout.")
             return table

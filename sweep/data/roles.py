@@ -52,7 +52,8 @@ def _columns(table: Table, entries: Sequence[str]) -> list[str]:
         parts = entry.split(",")
         while parts:
             size = next((n for n in range(len(parts), 1, -1) if table.has(",".join(parts[:n]))), 1)
-            if name := ",".join(parts[:size]).strip():
+            name = ",".join(parts[:size]).strip()
+            if name:
                 names.append(table.find(name))
             parts = parts[size:]
     return list(dict.fromkeys(names))
@@ -61,7 +62,14 @@ def _columns(table: Table, entries: Sequence[str]) -> list[str]:
 def fit_features(
     table: Table, options: DataOptions, train: NDArray[np.intp], stds: InputStds
 ) -> tuple[list[Feature], dict[str, str]]:
-    """The features, and every column's role in words. Adds what the user should know to the table's notes."""
+    """The features, and every column's role in words. Adds what the user should know to the table's notes.
+
+    Args:
+        table: All rows.
+        options: The flags, after `resolve_names`.
+        train: The table's training rows, which alone decide each feature's kind and encoding.
+        stds: The features' known noise. A column of stds is no feature.
+    """
     special = {options.group: "group", options.time: "time", options.split_column: "split"}
     special = {options.frame_order: "frame order"} | special | {options.image_column: "image"}
     of_stds = {source: f"std of {name}" for name, source in stds.items() if isinstance(source, str)}
@@ -87,7 +95,8 @@ def fit_features(
         cure = " Name a column in --features to use it." if reason == "identifier-like" else ""
         table.note(f"Left out as {reason}: {_listed(names)}.{cure}")
     empty = {f.name: np.isnan(f.values(table)[train]).sum() for f in features if isinstance(f, Numeric)}
-    if gaps := [f"{name!r} ({count:,})" for name, count in empty.items() if count]:
+    gaps = [f"{name!r} ({count:,})" for name, count in empty.items() if count]
+    if gaps:
         table.note(f"Empty cells take the training rows' median. Those rows have some in {_listed(gaps)}.")
     if options.image_column and features and not options.features:
         joined = _listed([repr(feature.name) for feature in features])

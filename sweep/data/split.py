@@ -39,47 +39,63 @@ def assign_splits(
     times: NDArray[np.float64] | None,
     options: DataOptions,
 ) -> NDArray[np.object_]:
-    """`split`, with whichever of test and val it lacks cut from its train rows."""
+    """`split`, with whichever of test and val it lacks cut from its train rows.
+
+    Args:
+        split: Each row's split so far: the user's own, or "train" throughout.
+        groups: Each row's group, under --group. A group is never cut in two.
+        times: Each row's time, under --time. The latest rows are held out.
+        options: The flags.
+    """
     split = split.copy()
     if groups is not None:
         _check_groups_are_whole(split, groups, options)
     pool = np.flatnonzero(split == "train")
     fractions = {"test": options.test_fraction, "val": options.val_fraction}
     wanted = {name: fraction for name, fraction in fractions.items() if name not in split}
-    # Cut last, so that --conformal leaves the test and val rows as they were.
-    wanted |= {"calibration": _CALIBRATION_FRACTION} if options.conformal else {}
+    if options.conformal:
+        # Cut last, so that --conformal leaves the test and val rows as they were.
+        wanted["calibration"] = _CALIBRATION_FRACTION
     if sum(wanted.values()) >= 1:
         raise InputError("--val-fraction and --test-fraction leave no rows for training. Make them smaller.")
     if wanted and len(pool):
         block = _blocks(pool, groups, times, options.seed)
-        sizes = np.bincount(block)
-        if len(sizes) <= len(wanted):
-            flag, column = ("--group", options.group) if options.group else ("--time", options.time)
-            if column:
-                raise InputError(
-                    f"{flag} {column} gives only {len(sizes)} distinct set(s) of rows, too few to split. "
-                    f"Choose a column with more values, or leave out {flag}."
-                )
-        else:
-            start = 0
-            for later, (name, fraction) in zip(range(len(wanted), 0, -1), wanted.items(), strict=True):
-                reach = np.cumsum(sizes[start : len(sizes) - later])
-                miss = np.abs(reach - fraction * len(pool)) + len(pool) * (reach < _FEWEST_ROWS[name])
-                end = start + int(miss.argmin()) + 1
-                split[pool[(start <= block) & (block < end)]] = name
-                start = end
-    for name, fewest in _FEWEST_ROWS.items():
-        if (count := int((split == name).sum())) < fewest and (name != "calibration" or options.conformal):
-            cure = (
-                f"check the column {options.split_column!r}"
-                if options.split_column
-                else "change the fractions"
+        count = block.max() + 1
+        flag, column = ("--group", options.group) if options.group else ("--time", options.time)
+        if count > len(wanted):
+            split[pool] = _split_of_each_block(np.bincount(block), wanted)[block]
+        elif column:
+            raise InputError(
+                f"{flag} {column} gives only {count} distinct set(s) of rows, too few to split. "
+                f"Choose a column with more values, or leave out {flag}."
             )
+    _check_sizes(split, options)
+    return split
+
+
+def _split_of_each_block(sizes: NDArray[np.intp], wanted: dict[str, float]) -> NDArray[np.object_]:
+    """Each wanted split in turn takes the next blocks that come nearest its fraction. Train has the rest."""
+    split, rows, start = np.full(len(sizes), "train", object), sizes.sum(), 0
+    for position, (name, fraction) in enumerate(wanted.items()):
+        # A block for each later split, and one for train.
+        reserved = len(wanted) - position
+        taken = np.cumsum(sizes[start:-reserved])
+        miss = np.abs(taken - fraction * rows) + rows * (taken < _FEWEST_ROWS[name])
+        end = start + int(miss.argmin()) + 1
+        split[start:end] = name
+        start = end
+    return split
+
+
+def _check_sizes(split: NDArray[np.object_], options: DataOptions) -> None:
+    cure = f"check the column {options.split_column!r}" if options.split_column else "change the fractions"
+    for name, fewest in _FEWEST_ROWS.items():
+        count = int((split == name).sum())
+        if count < fewest and (name != "calibration" or options.conformal):
             raise InputError(
                 f"Too few rows: the {name} split has {count} and needs at least {fewest}. "
                 f"Add rows, or {cure}."
             )
-    return split
 
 
 def assign_folds(
@@ -127,7 +143,8 @@ def _check_groups_are_whole(
     split: NDArray[np.object_], groups: NDArray[np.int64], options: DataOptions
 ) -> None:
     inside = split != "ood"
-    if crossing := int((pd.Series(split[inside]).groupby(groups[inside]).nunique() > 1).sum()):
+    crossing = int((pd.Series(split[inside]).groupby(groups[inside]).nunique() > 1).sum())
+    if crossing:
         raise InputError(
             f"{crossing:,} group(s) of {options.group!r} have rows in several splits of "
             f"{options.split_column!r}. Keep each group in one split, or leave out --group."

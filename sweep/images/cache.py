@@ -1,5 +1,6 @@
 """Decoded images on disk. They are memory-mapped, so trials share them, and they may outgrow memory."""
 
+import math
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +23,8 @@ def write_cache(path: Path, image: ImageInput, frames: Frames) -> None:
     size = len(frames.files) * image.bands * image.size**2 * np.dtype(image.depth).itemsize
     if path.exists() and path.stat().st_size == size:
         return
-    if size > (free := shutil.disk_usage(path.parent).free):
+    free = shutil.disk_usage(path.parent).free
+    if size > free:
         raise InputError(
             f"The decoded images need {size / 1e9:.1f} GB in {path.parent}, which has "
             f"{free / 1e9:.1f} GB free. Give a smaller --image-size, or an --out on a larger disk."
@@ -38,7 +40,7 @@ def open_cache(path: Path, image: ImageInput) -> NDArray[Any]:
 
 def band_moments(decoded: NDArray[Any]) -> tuple[list[float], list[float]]:
     """Each band's mean and std over [images, bands, size, size], leaving out NaN."""
-    blocks = np.array_split(decoded, min(len(decoded), -(-decoded.size // _VALUES_AT_ONCE)))
+    blocks = np.array_split(decoded, min(len(decoded), math.ceil(decoded.size / _VALUES_AT_ONCE)))
     axes = (0, 2, 3)
     count = np.maximum(sum((~np.isnan(block)).sum(axes) for block in blocks), 1)
     mean = sum(np.nansum(block, axes, np.float64) for block in blocks) / count

@@ -101,9 +101,8 @@ def _opened(path: Path) -> Iterator[Any]:
 
 def _header(opened: Any) -> Header:
     if isinstance(opened, Image.Image):
-        return Header(
-            *opened.size, 1 if opened.mode in _GREY_MODES else 3, _GREY_MODES.get(opened.mode, "uint8")
-        )
+        bands = 1 if opened.mode in _GREY_MODES else 3
+        return Header(*opened.size, bands, _GREY_MODES.get(opened.mode, "uint8"))
     height, width = (opened.shape[opened.axes.index(axis)] for axis in "YX")
     depth = opened.dtype.name if opened.dtype.name in ("uint8", "uint16") else "float32"
     return Header(width, height, opened.size // (width * height), depth)
@@ -127,10 +126,12 @@ def _bands(opened: Any, header: Header) -> NDArray[Any]:
 
 def _resized(band: NDArray[Any], size: int) -> NDArray[np.float32]:
     values = band.astype(np.float32, order="C")
-    if band.dtype.kind == "f" and not (known := np.abs(values) < _LARGEST).all():
-        # The mean of the known pixels: one NaN would blank every pixel whose window holds it.
-        with np.errstate(invalid="ignore"):
-            return _resized(np.where(known, values, 0), size) / _resized(known, size)
+    if band.dtype.kind == "f":
+        known = np.abs(values) < _LARGEST
+        if not known.all():
+            # The mean of the known pixels: one NaN would blank every pixel whose window holds it.
+            with np.errstate(invalid="ignore"):
+                return _resized(np.where(known, values, 0), size) / _resized(known, size)
     return np.asarray(Image.fromarray(values).resize((size, size), Image.Resampling.BILINEAR))
 
 

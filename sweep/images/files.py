@@ -1,6 +1,5 @@
 """The image files that a table names."""
 
-import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -47,8 +46,9 @@ def for_each_file(files: list[ImageFile], read: Callable[[Path], T]) -> Iterator
             # Pillow warns of sizes that we refuse, and of metadata that we do not read.
             with warnings.catch_warnings(action="ignore"):
                 results = list(pool.map(attempt, batch))
-            if bad := [pair for pair in zip(batch, results, strict=True) if isinstance(pair[1], BadImage)]:
-                others = ", ".join(file.label for file, _ in itertools.islice(bad, 1, _MOST_NAMED))
+            bad = [pair for pair in zip(batch, results, strict=True) if isinstance(pair[1], BadImage)]
+            if bad:
+                others = ", ".join(file.label for file, _ in bad[1:_MOST_NAMED])
                 more = f" These are unusable too, and perhaps more: {others}." if others else ""
                 raise InputError(f"The image {bad[0][0].label} {bad[0][1]}, or remove the row.{more}")
             yield from results  # type: ignore[misc]
@@ -65,7 +65,8 @@ class Frames:
     def of(cls, table: Table, column: str, source_rows: NDArray[np.intp]) -> "Frames":
         """`source_rows` [rows, frames] are the table's rows that name the files."""
         cells, rows = table.labels(column), source_rows.ravel()
-        if len(empty := rows[cells[rows] == ""]):
+        empty = rows[cells[rows] == ""]
+        if len(empty):
             raise InputError(
                 f"Column {column!r} of {table.name} is empty at {table.place(empty[0])}. "
                 "Give the image's path, or remove the row."
@@ -90,7 +91,15 @@ def earlier_rows(
 ) -> NDArray[np.intp]:
     """[rows, frames]: the rows before each row in its group, then itself. A group's first frame is repeated.
 
-    Rows that differ in `apart` lend each other no frames. Nor do rows with no image, group or place in order.
+    A row with no image, group or place in the order lends no frame and borrows none.
+
+    Args:
+        table: All rows.
+        column: The column of image paths.
+        frames: How many frames make up an image.
+        group: The column that says which rows form a sequence.
+        order: The column that orders them. With None, the table does.
+        apart: [rows] of booleans. Rows that differ in it are never in one sequence.
     """
     rows = np.arange(len(table))
     if frames == 1 or group is None:

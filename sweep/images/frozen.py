@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from methods.core.image_bank import ImageBank
 from methods.core.trunks import build_trunk
-from sweep.common.errors import InputError
+from sweep.common.errors import InputError, first_line
 from sweep.images.spec import ImageInput
 
 # Standard deviations, in half-widths of the image. The last is the plain average.
@@ -63,7 +63,7 @@ class Extractor(nn.Module):
             extractor.centre, extractor.projection = state["centre"], state["projection"]
             extractor.load_state_dict(state)
         except (OSError, KeyError, RuntimeError, SafetensorError) as error:
-            cause = str(error).partition("\n")[0]
+            cause = first_line(error)
             raise InputError(f"Cannot load {image.frozen.weights} ({cause}). Copy it again.") from None
         return extractor
 
@@ -75,8 +75,8 @@ class Extractor(nn.Module):
         """Fit on the first `training_rows` images, and return the features of all `rows`."""
         from sklearn.utils.extmath import randomized_svd
 
-        fitted = np.arange(0, training_rows, -(-training_rows // _MOST_FITTED_IMAGES))
-        raw = torch.cat([self._describe(images, batch).cpu() for batch in self._batches(fitted)]).numpy()
+        fitted = np.arange(0, training_rows, math.ceil(training_rows / _MOST_FITTED_IMAGES))
+        raw = torch.cat([self._raw_features(images, batch).cpu() for batch in self._batches(fitted)]).numpy()
         centre, std = raw.mean(0), raw.std(0)
         # A channel that hardly ever fires must not be blown up.
         scale = std + 0.01 * (std.mean() or 1)
@@ -93,24 +93,24 @@ class Extractor(nn.Module):
         return features
 
     def features(self, images: ImageBank, numbers: NDArray[np.int64]) -> NDArray[np.float32]:
-        parts = [
-            (self._describe(images, part) - self.centre) @ self.projection for part in self._batches(numbers)
-        ]
-        return torch.cat(parts).cpu().numpy()
+        batches = (self._raw_features(images, batch) for batch in self._batches(numbers))
+        return torch.cat([(raw - self.centre) @ self.projection for raw in batches]).cpu().numpy()
 
     def _batches(self, numbers: NDArray[np.int64]) -> list[NDArray[np.int64]]:
         size = max(1, _PIXELS_AT_ONCE[self._device.type] // self._size**2)
         return [numbers[start : start + size] for start in range(0, len(numbers), size)]
 
     @torch.no_grad()
-    def _describe(self, images: ImageBank, numbers: NDArray[np.int64]) -> Tensor:
+    def _raw_features(self, images: ImageBank, numbers: NDArray[np.int64]) -> Tensor:
         pixels = torch.from_numpy(images.pixels(numbers)).to(self._device)
-        return torch.stack([self._stages(_view(pixels, view)) for view in range(self._frozen.views)]).mean(0)
+        return torch.stack(
+            [self._pooled_stages(_view(pixels, view)) for view in range(self._frozen.views)]
+        ).mean(0)
 
-    def _stages(self, pixels: Tensor) -> Tensor:
+    def _pooled_stages(self, pixels: Tensor) -> Tensor:
         pixels = pixels.contiguous(memory_format=torch.channels_last)
-        if (stages := getattr(self.trunk, "forward_intermediates", None)) is None:
+        stages = getattr(self.trunk, "forward_intermediates", None)
+        if stages is None:
             return self.trunk(pixels)
-        return torch.cat(
-            [_pooled(maps) for maps in stages(pixels, intermediates_only=True)[-_MOST_STAGES:]], 1
-        )
+        feature_maps = stages(pixels, intermediates_only=True)[-_MOST_STAGES:]
+        return torch.cat([_pooled(maps) for maps in feature_maps], 1)

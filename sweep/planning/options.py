@@ -27,7 +27,8 @@ def parse_duration(text: str, option: str = "--time-budget") -> float:
         spelled += "s"
     if re.fullmatch(f"(?:{_DURATION})+", spelled):
         parts = re.findall(_DURATION, spelled)
-        if seconds := sum(float(number) * _SECONDS["".join(unit)] for number, *unit in parts):
+        seconds = sum(float(number) * _SECONDS["".join(unit)] for number, *unit in parts)
+        if seconds:
             return seconds
     raise InputError(f"{option} cannot be {text!r}. Write a length of time, such as 90s, 10m or 1h30m.")
 
@@ -36,6 +37,11 @@ def split_commas(entries: list[str]) -> list[str]:
     """Names from `A,B` and from repeated flags, in lower case and without repeats."""
     names = (name.strip().lower().replace("-", "_") for entry in entries for name in entry.split(","))
     return list(dict.fromkeys(name for name in names if name))
+
+
+def _hyperparameter_of(pin: str) -> str:
+    """NAME, from NAME=VALUE or METHOD.NAME=VALUE."""
+    return pin.partition("=")[0].rpartition(".")[2].strip().lower()
 
 
 class LaunchOptions(DataOptions):
@@ -125,8 +131,10 @@ class LaunchOptions(DataOptions):
             return value
         pins = []
         for name, pinned in value.items():
-            inner = pinned if isinstance(pinned, Mapping) else {None: pinned}
-            pins += [f"{name}{f'.{key}' if key else ''}={item}" for key, item in inner.items()]
+            if isinstance(pinned, Mapping):
+                pins += [f"{name}.{key}={item}" for key, item in pinned.items()]
+            else:
+                pins.append(f"{name}={pinned}")
         return pins
 
     @classmethod
@@ -156,9 +164,9 @@ class LaunchOptions(DataOptions):
         options = self.with_config_file()
         load_plugins(options.plugin)
         data, flags = with_registered_data(options.data)
-        return (
-            options if data is options.data else self.from_keywords(flags | options.given() | {"data": data})
-        )
+        if data is options.data:
+            return options
+        return self.from_keywords(flags | options.given() | {"data": data})
 
     def with_config_file(self) -> Self:
         if self.config is None:
@@ -168,9 +176,5 @@ class LaunchOptions(DataOptions):
         stored = self.from_keywords(read_mapping(self.config, "--config"), f" in {self.config}")
         # A flag that pins a name for all methods also wins over the file's pin for one.
         pinned = split_commas([pin.partition("=")[0] for pin in self.set])
-        kept = [
-            pin
-            for pin in stored.set
-            if pin.partition("=")[0].rpartition(".")[2].strip().lower() not in pinned
-        ]
+        kept = [pin for pin in stored.set if _hyperparameter_of(pin) not in pinned]
         return self.from_keywords(stored.given() | self.given() | {"set": kept + self.set})

@@ -13,7 +13,7 @@ from search_spaces.catalog import Entry
 from search_spaces.propagation import Rule, refusal
 from search_spaces.space import Choices, Config, Range, Search, Shape
 from sweep.common.catalog import find_method
-from sweep.common.errors import InputError, suggest
+from sweep.common.errors import InputError, first_complaint, suggest
 
 
 @dataclass(frozen=True)
@@ -34,20 +34,17 @@ class MethodSpace:
     def first_trial(self) -> dict[str, Any]:
         """The defaults and the pins. A default outside the user's own range moves to its nearest end."""
         defaults = self.entry.config().model_dump()
-        return (
-            defaults
-            | {name: search.nearest(defaults[name]) for name, search in self.ranges.items()}
-            | self.pins
-        )
+        nearest = {name: search.nearest(defaults[name]) for name, search in self.ranges.items()}
+        return defaults | nearest | self.pins
 
     def constraint_violation(self, values: dict[str, Any], shape: Shape) -> str | None:
         if self.refusal:
             return self.refusal
         config = self.entry.config(**values)
-        rule = self.propagation if config.input_std == "ignored" else None
-        return config.constraint_violation(shape) or (
-            refusal(rule, config, len(shape.noisy)) if rule else None
-        )
+        violation = config.constraint_violation(shape)
+        if not violation and self.propagation and config.input_std == "ignored":
+            return refusal(self.propagation, config, len(shape.noisy))
+        return violation or None
 
     def settings(self) -> dict[str, Any]:
         """What the user changed, by flag. A method resumes only with the same."""
@@ -59,8 +56,8 @@ def _key(name: Any) -> str:
     return str(name).strip().lower().replace("-", "_")
 
 
-def _legal(config: type[Config], name: str, value: Any, source: str) -> Any:
-    """The value in the hyperparameter's own type."""
+def _validated(config: type[Config], name: str, value: Any, source: str) -> Any:
+    """The value in the hyperparameter's own type. `source` is the flag to name in an error."""
     if isinstance(value, str):
         value = None if _key(value) in ("none", "null") else value.strip().lower()
     try:
@@ -72,13 +69,14 @@ def _legal(config: type[Config], name: str, value: Any, source: str) -> Any:
                 raise
             return getattr(config(**{name: "none"}), name)
     except ValidationError as error:
-        reason = error.errors()[0]["msg"].removeprefix("Value error, ").rstrip(".")
-        raise InputError(f"{source}: {name} cannot be {value!r}. {reason}.") from None
+        raise InputError(f"{source}: {name} cannot be {value!r}. {first_complaint(error)}.") from None
 
 
-def _holders(entries: list[Entry], name: str, source: str) -> list[Entry]:
-    if holders := [entry for entry in entries if name in entry.config.model_fields]:
-        return holders
+def _methods_with(entries: list[Entry], name: str, source: str) -> list[Entry]:
+    """Those of `entries` that have the hyperparameter. There must be one."""
+    methods = [entry for entry in entries if name in entry.config.model_fields]
+    if methods:
+        return methods
     known = {key for entry in entries for key in entry.config.model_fields}
     who = f"{entries[0].name} has no" if len(entries) == 1 else "none of the chosen methods has a"
     hint = {"epochs": "Use --epochs.", "seed": "Use --trial-seed."}.get(name) or suggest(name, sorted(known))
@@ -98,15 +96,15 @@ def _read_pins(entries: list[Entry], pins: list[str]) -> tuple[dict[str, dict[st
         method, _, name = _key(target).rpartition(".")
         if method and find_method(method).name not in by_method:
             raise InputError(f"{source}: {method} is not among the chosen methods. Add it to --method.")
-        holders = _holders([find_method(method)] if method else entries, name, source)
-        for entry in holders:
+        methods = _methods_with([find_method(method)] if method else entries, name, source)
+        for entry in methods:
             try:
-                by_method[entry.name][name] = _legal(entry.config, name, value, source)
+                by_method[entry.name][name] = _validated(entry.config, name, value, source)
                 refusals.pop((entry.name, name), None)
             except InputError as error:
                 refusals[entry.name, name] = str(error)
-        if all((entry.name, name) in refusals for entry in holders):
-            raise InputError(refusals[holders[0].name, name])
+        if all((entry.name, name) in refusals for entry in methods):
+            raise InputError(refusals[methods[0].name, name])
     return by_method, {method: reason for (method, _), reason in refusals.items()}
 
 
@@ -118,12 +116,12 @@ def _read_search(config: type[Config], name: str, spec: Any, source: str) -> Sea
         values = spec if isinstance(spec, list | tuple) else [spec]
         if not values:
             raise InputError(f"{source}: {name} has no choices. Give at least one.")
-        return Choices(*dict.fromkeys(_legal(config, name, value, source) for value in values))
+        return Choices(*dict.fromkeys(_validated(config, name, value, source) for value in values))
     documented = config.hyperparameters()[name].search
     ends = (dataclasses.asdict(documented) if isinstance(documented, Range) else {"log": False}) | dict(spec)
     if set(ends) != {"low", "high", "log"} or not isinstance(ends["log"], bool):
         raise InputError(f"{source}: write {name} as {{low: …, high: …, log: true or false}}, or as a list.")
-    low, high = (_legal(config, name, ends[end], source) for end in ("low", "high"))
+    low, high = (_validated(config, name, ends[end], source) for end in ("low", "high"))
     if not all(type(end) in (int, float) for end in (low, high)):
         raise InputError(f"{source}: {name} is not a number. Give its choices as a list.")
     if low > high:
@@ -147,15 +145,20 @@ def _read_ranges(space: Any) -> dict[str, dict[str, Search]]:
         if not isinstance(ranges, Mapping):
             raise InputError(f"{source}: put ranges under {method}, such as `lr: {{low: 1e-3, high: 1e-2}}`.")
         for name, spec in ranges.items():
-            _holders([entry], _key(name), source)
-            by_method.setdefault(entry.name, {})[_key(name)] = _read_search(
-                entry.config, _key(name), spec, source
-            )
+            _methods_with([entry], _key(name), source)
+            search = _read_search(entry.config, _key(name), spec, source)
+            by_method.setdefault(entry.name, {})[_key(name)] = search
     return by_method
 
 
 def build_spaces(entries: list[Entry], pins: list[str], space: Any) -> dict[str, MethodSpace]:
-    """`space` is a YAML file, a mapping or None. It may also hold methods that are not chosen."""
+    """Each chosen method's search space, by its name.
+
+    Args:
+        entries: The chosen methods.
+        pins: The values of --set.
+        space: --space, as a YAML file, a mapping or None. It may also hold methods that are not chosen.
+    """
     ranges = {} if space is None else _read_ranges(space)
     pinned, refusals = _read_pins(entries, pins)
     return {

@@ -1,3 +1,5 @@
+"""Reading the YAML files of --config and --space."""
+
 import re
 from pathlib import Path
 from typing import Any
