@@ -57,7 +57,7 @@ def predict(
     from sweep.tables.write import check_format, write_table
     from sweep.views.terminal.screen import Screen
 
-    questions = PredictionRequest.checked(level, quantiles or [], exceeds or [])
+    request = PredictionRequest.checked(level, quantiles or [], exceeds or [])
     destination = Path(output).expanduser()
     if destination.is_dir():
         raise InputError(f"--output {output} is a folder. Give a file name, such as predictions.csv.")
@@ -82,32 +82,34 @@ def predict(
 
     screen, counts = Screen(), Counter[str]()
 
-    def answered() -> Iterator["pd.DataFrame"]:
+    def predicted_chunks() -> Iterator["pd.DataFrame"]:
         model = Model(saved)
         for chunk in chain([first], chunks):
-            answers = model.answer(chunk, questions, noise)
-            counts.update(rows=len(answers), outside=int(answers["outside_training"].sum()))
+            predictions = model.answer(chunk, request, noise)
+            counts.update(rows=len(predictions), outside=int(predictions["outside_training"].sum()))
             # A method may warn about each batch.
             caught[:] = {(item.category, str(item.message)): item for item in caught}.values()
-            yield _side_by_side(chunk.cells, answers)
+            yield _side_by_side(chunk.cells, predictions)
 
     with warnings.catch_warnings(record=True) as caught:
-        write_table(answered(), destination, like=first)
+        write_table(predicted_chunks(), destination, like=first)
     screen.pass_on(caught)
     for note in first.notes:
         screen.say(note)
     screen.show(f"Wrote {counts['rows']:,} predictions of {saved.target} by {saved.method} to {output}.")
-    if outside := counts["outside"]:
+    outside = counts["outside"]
+    if outside:
         screen.warn(
             f"{outside:,} row(s) lie outside the training data. The column outside_training marks them."
         )
 
 
-def _side_by_side(cells: "pd.DataFrame", answers: "pd.DataFrame") -> "pd.DataFrame":
+def _side_by_side(cells: "pd.DataFrame", predictions: "pd.DataFrame") -> "pd.DataFrame":
+    """An input column with a prediction's name gets the prefix `input_`."""
     cells = cells.reset_index(drop=True)
-    for name in answers.columns.intersection(cells.columns):
+    for name in predictions.columns.intersection(cells.columns):
         kept = f"input_{name}"
         while kept in cells:
             kept = f"input_{kept}"
         cells = cells.rename(columns={name: kept})
-    return cells.join(answers)
+    return cells.join(predictions)
