@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from scipy import optimize, special
 
 from methods.core.metrics import Column
 from methods.core.predictive.base import Predictive
-from methods.core.predictive.pool import cdf_distances
+from methods.core.predictive.pool import Stacked, cdf_distances
 from methods.core.predictive.units import in_units
 from methods.core.rows import TargetScale
 
@@ -20,15 +19,16 @@ def stacking_terms(
     standardised: Sequence[Predictive], scale: TargetScale, y: Column, metric: str
 ) -> dict[str, Column]:
     """What `best_weights` needs of these rows, in the target's units and with the row dimension first."""
-    members = [in_units(member, scale) for member in standardised]
-    truth = members[0].mean.new_tensor(y)
+    members = Stacked([in_units(member, scale) for member in standardised])
+    truth = members.mean.new_tensor(y)
     if metric == "nll":
-        return {"log_density": torch.stack([member.log_density(truth) for member in members], 1).numpy()}
+        return {"log_density": members.log_density(truth).T.numpy()}
     if metric in ("rmse", "r2", "mae"):
-        return {"error": torch.stack([member.mean - truth for member in members], 1).numpy()}
-    crps = torch.stack([member.crps(truth) for member in members], 1)
-    distances = cdf_distances(standardised, lambda grid: grid.new_tensor(scale.to_units(grid.numpy())))
-    return {"crps": crps.numpy(), "distance": distances.permute(2, 0, 1).numpy()}
+        return {"error": (members.mean - truth).T.numpy()}
+    distances = cdf_distances(
+        Stacked(standardised), lambda grid: grid.new_tensor(scale.to_units(grid.numpy()))
+    )
+    return {"crps": members.crps(truth).T.numpy(), "distance": distances.permute(2, 0, 1).numpy()}
 
 
 def best_weights(terms: dict[str, Column]) -> Column:

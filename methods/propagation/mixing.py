@@ -4,16 +4,16 @@ import torch
 from torch import Tensor
 
 from methods.core.predictive.base import Predictive
+from methods.core.predictive.location_scale import LocationScaleMixture
 from methods.core.predictive.mixture import Mixture
-from methods.core.predictive.moved import Copies
 from methods.core.predictive.normal import Normal
+from methods.core.predictive.transformed import LEAST_STD
 
 _GAUSSIAN_COMPONENTS = 64
 # Each of these may itself be a mixture, whose CRPS is costly.
 _OTHER_COMPONENTS = 16
 # Gaussians this wide, as a share of the gaps between them, leave no dips in their sum.
 _LEAST_WIDTH = 0.6
-_LEAST_STD = 1e-12
 
 
 def is_gaussian(plain: Predictive) -> bool:
@@ -24,8 +24,8 @@ def mix(plain: Predictive, means: Tensor, variances: Tensor) -> Predictive:
     """Equally likely components with `means` and `variances` [draws, rows], shaped like `plain`."""
     count = _GAUSSIAN_COMPONENTS if is_gaussian(plain) else _OTHER_COMPONENTS
     means, variances = _smooth(*_merge(means, variances, count))
-    stds = variances.sqrt().clamp_min(_LEAST_STD)
-    return Mixture(means, stds) if is_gaussian(plain) else Copies(plain, means, stds)
+    stds = variances.sqrt().clamp_min(LEAST_STD)
+    return Mixture(means, stds) if is_gaussian(plain) else LocationScaleMixture(plain, means, stds)
 
 
 def _merge(means: Tensor, variances: Tensor, count: int) -> tuple[Tensor, Tensor]:

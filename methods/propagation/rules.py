@@ -38,10 +38,10 @@ def propagate(method: Method, x: Tensor, noise: InputNoise, rule: Rule) -> Predi
         values = at_draws(method, x, noise)
         means, epistemic, aleatoric = values
         moments = Moments.weighted(values, x.new_full((len(means),), 1 / len(means)))
-        spread = mix(plain, means, epistemic + aleatoric)
+        noisy = mix(plain, means, epistemic + aleatoric)
     else:
         moments = _MOMENT_RULES[rule](method, x, noise)
-        spread = _with_gaussian_shift(plain, moments)
+        noisy = _with_gaussian_shift(plain, moments)
 
     is_noisy = noise.covariance.flatten(1).any(1)
     found = torch.stack([moments.mean, moments.epistemic, moments.aleatoric])
@@ -51,7 +51,7 @@ def propagate(method: Method, x: Tensor, noise: InputNoise, rule: Rule) -> Predi
         parts["epistemic_variance"] = epistemic
     if plain.aleatoric_variance is not None or (plain.has_spread and not plain.parts):
         parts["aleatoric_variance"] = aleatoric
-    return Propagated(spread, plain, is_noisy, mean, parts)
+    return Propagated(noisy, plain, is_noisy, mean, parts)
 
 
 def _with_gaussian_shift(plain: Predictive, moments: Moments) -> Predictive:

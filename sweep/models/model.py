@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
 
-from methods.core.columns import in_chunks, prediction_columns
+from methods.core.columns import prediction_columns
 from methods.core.metrics import INTERVAL_LEVEL, Column
 from methods.core.predictive.base import Predictive
 from sweep.common.errors import warn_of
@@ -22,9 +21,6 @@ from sweep.models.saved_model import PREDICTION_COLUMNS, SavedModel
 from sweep.models.uncertain_inputs import NoisePlan, NoiseRequest, plan_noise
 from sweep.tables.options import ReadOptions
 from sweep.tables.table import Table
-
-# Samples interpolate between the quantiles at these normal scores.
-_SAMPLING_GRID = np.linspace(-4.5, 4.5, 181)
 
 
 class Model:
@@ -75,16 +71,11 @@ class Model:
         table = read_source(data, ReadOptions(), self.features)
         x = self._encode(self._predictor.noise.encoder, table)
         warn_of(table.notes)
-
-        def quantiles_of(rows: slice) -> dict[str, Column]:
-            predictive = self._predictor.standardised(x[rows])
-            return {
-                "grid": torch.stack([predictive.quantile(p) for p in special.ndtr(_SAMPLING_GRID)], 1).numpy()
-            }
-
-        grids, rng = in_chunks(len(x), quantiles_of)["grid"], np.random.default_rng(seed)
-        draws = np.stack([np.interp(rng.standard_normal(count), _SAMPLING_GRID, grid) for grid in grids])
-        return self._saved.target_scale.to_units(draws)
+        rng = np.random.default_rng(seed)
+        columns = self._predictor.tabulate(
+            x, lambda predictive, _: {"draws": predictive.sample(count, rng).T.numpy()}
+        )
+        return columns["draws"]
 
     def save(self, path: str | Path) -> None:
         """Write the model to a folder, which `load_model` and `uqsweep predict` take."""

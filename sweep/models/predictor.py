@@ -13,7 +13,7 @@ from methods.core.inputs import predict_rows
 from methods.core.method import Method
 from methods.core.metrics import Column
 from methods.core.predictive.base import Predictive
-from methods.core.predictive.conformal import Conformal, Ruler
+from methods.core.predictive.conformal import Conformal, NonconformityScore
 from methods.core.predictive.pool import pooled
 from methods.core.predictive.units import in_units
 from methods.propagation.input_noise import InputNoise
@@ -68,10 +68,11 @@ class Predictor:
 
     def conformal_scores(self, x: NDArray[np.float32], y: Column) -> list[float]:
         truth = torch.tensor(self._saved.target_scale.standardise(y))
-        scores = in_chunks(
-            len(x), lambda rows: {"score": Ruler(self.standardised(x[rows])).score(truth[rows]).numpy()}
-        )
-        return np.sort(scores["score"]).tolist()
+
+        def scores_of(rows: slice) -> dict[str, Column]:
+            return {"score": NonconformityScore(self.standardised(x[rows]))(truth[rows]).numpy()}
+
+        return np.sort(in_chunks(len(x), scores_of)["score"]).tolist()
 
     def tabulate(
         self,
@@ -82,9 +83,9 @@ class Predictor:
         scale, scores = self._saved.target_scale, self._saved.conformal_scores
 
         def chunk(rows: slice) -> dict[str, Column]:
-            predictive = self.standardised(x, noise, rows)
+            predictive = in_units(self.standardised(x, noise, rows), scale)
             if scores is None:
-                return columns_of(in_units(predictive, scale), rows)
-            return columns_of(Conformal(predictive, scale, torch.tensor(scores, dtype=torch.float64)), rows)
+                return columns_of(predictive, rows)
+            return columns_of(Conformal(predictive, torch.tensor(scores, dtype=torch.float64)), rows)
 
         return in_chunks(len(x), chunk)

@@ -3,11 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 
+import numpy as np
 import torch
 from torch import Tensor
 
 _MGF_QUANTILES = 200
-_BISECTIONS = 44
+# Samples interpolate between the quantiles at evenly spaced normal scores, out to this one.
+_SAMPLING_REACH = 4.5
+_SAMPLING_STEPS = 180
 PARTS = ("epistemic_variance", "aleatoric_variance", "propagated_variance")
 
 
@@ -16,7 +19,10 @@ class PredictionWarning(UserWarning):
 
 
 class Predictive(ABC):
-    """A distribution for each row, in float64. Tensors are [rows] unless a method says otherwise."""
+    """A distribution for each row, in float64. Tensors are [rows] unless a method says otherwise.
+
+    A subclass sets `mean` and `variance`, and defines `quantile`, `cdf` and `crps`. The rest has defaults.
+    """
 
     mean: Tensor
     variance: Tensor
@@ -33,7 +39,16 @@ class Predictive(ABC):
     @property
     def parts(self) -> dict[str, Tensor]:
         """Those of `PARTS` that it has."""
-        return {name: part for name in PARTS if (part := getattr(self, name)) is not None}
+        return {name: getattr(self, name) for name in PARTS if getattr(self, name) is not None}
+
+    def _set_parts(self, parts: dict[str, Tensor]) -> None:
+        for name in PARTS:
+            setattr(self, name, parts.get(name))
+
+    @property
+    def support(self) -> tuple[Tensor, Tensor]:
+        """The bounds that no quantile or sample passes. They are infinite where there is none."""
+        return torch.full_like(self.mean, -math.inf), torch.full_like(self.mean, math.inf)
 
     @abstractmethod
     def quantile(self, probability: float) -> Tensor: ...
@@ -70,13 +85,23 @@ class Predictive(ABC):
         """The level of the narrowest central interval that holds `y`."""
         return (2 * self.cdf(y) - 1).abs()
 
-    def _invert_cdf(self, probability: float, low: Tensor, high: Tensor) -> Tensor:
-        """The quantile, which must lie between `low` and `high`."""
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            below = self.cdf(middle) < probability
-            low, high = torch.where(below, middle, low), torch.where(below, high, middle)
-        return (low + high) / 2
+    def sample(self, count: int, rng: np.random.Generator) -> Tensor:
+        """Independent draws, [count, rows], by inverse transform sampling.
+
+        Each row takes its numbers from `rng` in turn, so cutting a table into chunks changes no draw.
+        """
+        scores = torch.linspace(-_SAMPLING_REACH, _SAMPLING_REACH, _SAMPLING_STEPS + 1, dtype=torch.float64)
+        table = torch.stack([self.quantile(p) for p in torch.special.ndtr(scores).tolist()])
+        normal = table.new_tensor(rng.standard_normal((len(self.mean), count))).T
+        return interpolate(table, (normal / _SAMPLING_REACH + 1) / 2)
+
+
+def interpolate(table: Tensor, share: Tensor) -> Tensor:
+    """Read each row's `table` [entries, rows] linearly, at a `share` [points, rows] of its length."""
+    steps = len(table) - 1
+    position = share.clamp(0, 1) * steps
+    below = position.long().clamp_max(steps - 1)
+    return table.gather(0, below).lerp(table.gather(0, below + 1), position - below)
 
 
 def normal_log_density(error: Tensor, variance: Tensor) -> Tensor:
@@ -92,51 +117,18 @@ class Point(Predictive):
         self.mean = mean.double()
         self.variance = torch.zeros_like(self.mean)
 
+    @property
+    def support(self) -> tuple[Tensor, Tensor]:
+        return self.mean, self.mean
+
     def quantile(self, probability: float) -> Tensor:
         return self.mean
 
     def cdf(self, y: Tensor) -> Tensor:
         return (y >= self.mean).double()
 
+    def log_mgf(self, t: float) -> Tensor:
+        return t * self.mean
+
     def crps(self, y: Tensor) -> Tensor:
         return (y - self.mean).abs()
-
-
-class Rescaled(Predictive):
-    """The distribution of `shift + scale * Y`: a standardised prediction in the target's units."""
-
-    def __init__(self, base: Predictive, shift: float, scale: float) -> None:
-        self._base, self._shift, self._scale = base, shift, scale
-        self.has_spread = base.has_spread
-        self.mean = shift + scale * base.mean
-        self.variance = scale**2 * base.variance
-        for name, part in base.parts.items():
-            setattr(self, name, scale**2 * part)
-
-    def _standardised(self, y: Tensor) -> Tensor:
-        return (y - self._shift) / self._scale
-
-    def quantile(self, probability: float) -> Tensor:
-        return self._shift + self._scale * self._base.quantile(probability)
-
-    def cdf(self, y: Tensor) -> Tensor:
-        return self._base.cdf(self._standardised(y))
-
-    def crps(self, y: Tensor) -> Tensor:
-        return self._scale * self._base.crps(self._standardised(y))
-
-    def rough_crps(self, y: Tensor) -> Tensor:
-        return self._scale * self._base.rough_crps(self._standardised(y))
-
-    def log_density(self, y: Tensor) -> Tensor:
-        return self._base.log_density(self._standardised(y)) - math.log(self._scale)
-
-    def log_mgf(self, t: float) -> Tensor:
-        return t * self._shift + self._base.log_mgf(t * self._scale)
-
-    def interval(self, level: float) -> tuple[Tensor, Tensor]:
-        lower, upper = self._base.interval(level)
-        return self._shift + self._scale * lower, self._shift + self._scale * upper
-
-    def central_level(self, y: Tensor) -> Tensor:
-        return self._base.central_level(self._standardised(y))

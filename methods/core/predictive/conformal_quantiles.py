@@ -49,7 +49,7 @@ class ConformalQuantiles(Quantiles):
         self._lowers = lowers.minimum(median).cummin(0).values
         self._uppers = uppers.maximum(median).cummax(0).values
 
-        def moved(probability: float, value: Tensor) -> Tensor:
+        def adjusted(probability: float, value: Tensor) -> Tensor:
             if probability == 0.5:
                 return median
             ends = self._uppers if probability > 0.5 else self._lowers
@@ -59,7 +59,7 @@ class ConformalQuantiles(Quantiles):
             last = predicted.quantile(0.5 + math.copysign(float(levels[-1]) / 2, probability - 0.5))
             return ends[-1] + (value - last)
 
-        super().__init__(predicted.levels, torch.stack([*map(moved, predicted.levels, predicted.values)]))
+        super().__init__(predicted.levels, torch.stack([*map(adjusted, predicted.levels, predicted.values)]))
 
     def _index(self, level: float) -> int:
         return int((self._guaranteed < level - _SLACK).sum())
@@ -77,7 +77,7 @@ class ConformalQuantiles(Quantiles):
             PredictionWarning,
             stacklevel=2,
         )
-        return torch.full_like(self.mean, -math.inf), torch.full_like(self.mean, math.inf)
+        return self.support
 
     def central_level(self, y: Tensor) -> Tensor:
         """Levels round up, so any level above the highest that misses `y` holds it."""

@@ -1,11 +1,13 @@
+"""The mixture of Gaussians, which has a closed-form CRPS and a fast quantile."""
+
 import math
 from statistics import NormalDist
 
 import torch
 from torch import Tensor
 
-from methods.core.predictive.base import Predictive, normal_log_density
-from methods.core.predictive.normal import expected_distance
+from methods.core.predictive.normal import Normal, expected_distance
+from methods.core.predictive.pool import LinearPool
 
 # Pairs of components times rows that one block of the CRPS holds: small enough to stay in cache.
 _BLOCK = 1 << 17
@@ -15,7 +17,7 @@ _MOST_NEWTON_STEPS = 80
 _QUANTILE_TOLERANCE = 1e-11
 
 
-class Mixture(Predictive):
+class Mixture(LinearPool):
     """A mixture of Gaussians, from `means` and `stds` [components, rows].
 
     With equal weights the components are a model's samples: the spread of their means is epistemic, and
@@ -24,31 +26,18 @@ class Mixture(Predictive):
 
     def __init__(self, means: Tensor, stds: Tensor, weights: Tensor | None = None) -> None:
         self.means, self.stds = torch.broadcast_tensors(means.double(), stds.double())
-        self._weights = None if weights is None else weights.double() / weights.double().sum(0)
-        self.mean = self._average(self.means)
-        between, within = self._average((self.means - self.mean).square()), self._average(self.stds.square())
-        self.variance = between + within
-        if weights is None:
-            self.epistemic_variance, self.aleatoric_variance = between, within
-        else:
-            self.aleatoric_variance = self.variance
-
-    def _average(self, values: Tensor) -> Tensor:
-        return values.mean(0) if self._weights is None else (self._weights * values).sum(0)
-
-    def _log_average(self, logs: Tensor) -> Tensor:
-        log_weights = -math.log(len(logs)) if self._weights is None else self._weights.log()
-        return (logs + log_weights).logsumexp(0)
-
-    def cdf(self, y: Tensor) -> Tensor:
-        return self._average(torch.special.ndtr((y - self.means) / self.stds))
+        super().__init__(Normal(self.means, aleatoric=self.stds.square()), weights)
+        if weights is not None:
+            self._set_parts({"aleatoric_variance": self.variance})
 
     def quantile(self, probability: float) -> Tensor:
         """Newton's method, which gives way to bisection wherever it leaves the bracket or stalls."""
         # The mixture's quantile lies between its components' quantiles.
-        normal, std = NormalDist().inv_cdf(probability), self.variance.sqrt()
+        normal = NormalDist().inv_cdf(probability)
+        std = self.variance.sqrt()
         low, high = (self.means + normal * self.stds).aminmax(dim=0)
-        y, step = (self.mean + normal * std).clamp(low, high), high - low
+        y = (self.mean + normal * std).clamp(low, high)
+        step = high - low
         settled = torch.zeros_like(y, dtype=torch.bool)
         for _ in range(_MOST_NEWTON_STEPS):
             z = (y - self.means) / self.stds
@@ -58,16 +47,11 @@ class Mixture(Predictive):
             newton = y - excess / density
             sound = (low <= newton) & (newton <= high) & (2 * (newton - y).abs() <= step.abs())
             step = (torch.where(sound, newton, (low + high) / 2) - y).masked_fill(settled, 0)
-            y, settled = y + step, ~(step.abs() > _QUANTILE_TOLERANCE * std)
+            y = y + step
+            settled = ~(step.abs() > _QUANTILE_TOLERANCE * std)
             if settled.all():
                 break
         return y
-
-    def log_density(self, y: Tensor) -> Tensor:
-        return self._log_average(normal_log_density(y - self.means, self.stds.square()))
-
-    def log_mgf(self, t: float) -> Tensor:
-        return self._log_average(t * self.means + (t * self.stds).square() / 2)
 
     def crps(self, y: Tensor) -> Tensor:
         """Exact (Grimit et al. 2006): the difference of two components is Gaussian."""
@@ -84,7 +68,8 @@ class Mixture(Predictive):
 
     def _crps(self, y: Tensor, first: Tensor, second: Tensor) -> Tensor:
         """`first` and `second` number the pairs of components that stand for all pairs."""
-        count, size = len(self.means), max(1, _BLOCK // max(1, len(first)))
+        count = len(self.means)
+        size = max(1, _BLOCK // max(1, len(first)))
         between = []
         for start in range(0, len(self.mean), size):
             rows = slice(start, start + size)

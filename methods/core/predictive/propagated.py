@@ -7,24 +7,31 @@ from methods.core.predictive.base import Predictive
 
 
 class Propagated(Predictive):
-    """`spread` in the rows whose inputs are noisy, and exactly the `plain` prediction in the others.
+    """`noisy` in the rows where `is_noisy`, and exactly the `plain` prediction in the others.
 
-    It always has a spread, so that every chunk of a table gives the same columns. For a point forecast
-    that spread is 0 in a row without noise.
+    `mean` and the variance's `parts` are already those of the right one in each row. It always has a spread,
+    so that every chunk of a table gives the same columns. A point forecast's is 0 in a row without noise.
     """
 
     def __init__(
-        self, spread: Predictive, plain: Predictive, is_noisy: Tensor, mean: Tensor, parts: dict[str, Tensor]
+        self, noisy: Predictive, plain: Predictive, is_noisy: Tensor, mean: Tensor, parts: dict[str, Tensor]
     ) -> None:
-        self._spread, self._plain, self._is_noisy = spread, plain, is_noisy
-        self.mean, self.variance = mean, torch.stack([*parts.values()]).sum(0)
-        vars(self).update(parts)
+        self._noisy, self._plain, self._is_noisy = noisy, plain, is_noisy
+        self.mean = mean
+        self.variance = torch.stack([*parts.values()]).sum(0)
+        self._set_parts(parts)
 
-    def _by_row(self, answer: Callable[[Predictive], Tensor]) -> Tensor:
+    def _by_row(self, ask: Callable[[Predictive], Tensor]) -> Tensor:
         if self._is_noisy.all():
-            return answer(self._spread)
-        plain = answer(self._plain)
-        return answer(self._spread).where(self._is_noisy, plain) if self._is_noisy.any() else plain
+            return ask(self._noisy)
+        if not self._is_noisy.any():
+            return ask(self._plain)
+        return torch.where(self._is_noisy, ask(self._noisy), ask(self._plain))
+
+    @property
+    def support(self) -> tuple[Tensor, Tensor]:
+        lower, upper = self._by_row(lambda predictive: torch.stack(predictive.support))
+        return lower, upper
 
     def quantile(self, probability: float) -> Tensor:
         return self._by_row(lambda predictive: predictive.quantile(probability))

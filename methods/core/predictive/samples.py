@@ -15,6 +15,10 @@ class Samples(Predictive):
         self.mean = self.draws.mean(0)
         self.variance = self.aleatoric_variance = self.draws.var(0, correction=0)
 
+    @property
+    def support(self) -> tuple[Tensor, Tensor]:
+        return self.draws[0], self.draws[-1]
+
     def quantile(self, probability: float) -> Tensor:
         last = len(self.draws) - 1
         position = min(max(probability * len(self.draws) - 0.5, 0), last)

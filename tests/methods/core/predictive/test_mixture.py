@@ -4,9 +4,9 @@ import scoringrules
 import torch
 from scipy import integrate, stats
 
-from methods.core.predictive.base import Rescaled
 from methods.core.predictive.mixture import Mixture
 from methods.core.predictive.normal import Normal
+from methods.core.predictive.transformed import Affine
 
 RNG = np.random.default_rng(0)
 MEANS, STDS, Y = RNG.normal(0, 2, (4, 30)), RNG.uniform(0.2, 2, (4, 30)), RNG.normal(0, 3, 30)
@@ -45,7 +45,7 @@ def test_a_mixtures_variance_is_its_integral():
 
 
 def test_rescaling_equals_building_in_the_new_units():
-    rescaled, y = Rescaled(MIXTURE, 50, 7), torch.tensor(50 + 7 * Y)
+    rescaled, y = Affine(MIXTURE, 50, 7), torch.tensor(50 + 7 * Y)
     direct = Mixture(torch.tensor(50 + 7 * MEANS), torch.tensor(7 * STDS))
     for name in ("mean", "variance", "epistemic_variance", "aleatoric_variance"):
         torch.testing.assert_close(getattr(rescaled, name), getattr(direct, name))

@@ -7,10 +7,10 @@ import torch
 from scipy import stats
 
 from methods.core.predictive.base import Point, PredictionWarning, Predictive
-from methods.core.predictive.conformal import Conformal, Ruler
+from methods.core.predictive.conformal import Conformal, NonconformityScore
 from methods.core.predictive.mixture import Mixture
 from methods.core.predictive.normal import Normal
-from methods.core.predictive.pool import Pool
+from methods.core.predictive.pool import pooled
 from methods.core.predictive.quantiles import Quantiles
 from methods.core.predictive.units import in_units
 from methods.core.rows import TargetScale
@@ -27,7 +27,7 @@ def normal(mean, std):
 
 def test_a_pool_of_normals_is_their_weighted_mixture():
     weights = np.array([0.5, 0.3, 0.2])
-    pool, y = Pool([*map(normal, MEANS, STDS)], weights), torch.tensor(Y)
+    pool, y = pooled([*map(normal, MEANS, STDS)], weights), torch.tensor(Y)
     expected = scoringrules.crps_mixnorm(Y, MEANS.T, STDS.T, np.tile(weights, (40, 1)), backend="numpy")
     np.testing.assert_allclose(pool.crps(y), expected, rtol=3e-3)
     np.testing.assert_allclose(pool.log_density(y).exp(), weights @ stats.norm.pdf(Y, MEANS, STDS))
@@ -94,9 +94,12 @@ def test_stacking_weighs_a_transformed_target_in_its_own_units():
 
 def test_a_conformal_interval_takes_the_right_rank_or_says_how_many_rows_it_needs():
     point, scores = Point(torch.zeros(1)), torch.arange(1.0, 20.0).double()
-    assert Conformal(point, TargetScale(100, 2), scores).interval(0.9) == (100 - 2 * 18, 100 + 2 * 18)
+    assert Conformal(in_units(point, TargetScale(100, 2)), scores).interval(0.9) == (
+        100 - 2 * 18,
+        100 + 2 * 18,
+    )
     with pytest.warns(PredictionWarning, match="at least 9 calibration rows, and there are 5"):
-        assert Conformal(point, TargetScale(), scores[:5]).interval(0.9)[1].isinf()
+        assert Conformal(in_units(point, TargetScale()), scores[:5]).interval(0.9)[1].isinf()
 
 
 def test_conformal_coverage_is_exact_over_many_draws_whatever_the_model():
@@ -106,7 +109,7 @@ def test_conformal_coverage_is_exact_over_many_draws_whatever_the_model():
             normal(rng.normal(size=39), rng.uniform(0.01, 1, 39)),
             torch.tensor(rng.exponential(size=39)),
         )
-        conformal = Conformal(wrong, TargetScale(), Ruler(wrong).score(y)[:19].sort().values)
+        conformal = Conformal(in_units(wrong, TargetScale()), NonconformityScore(wrong)(y)[:19].sort().values)
         lower, upper = conformal.interval(0.8)
         inside = ((lower <= y) & (y <= upper))[19:]
         assert torch.equal(inside, conformal.central_level(y)[19:] <= 0.8)
