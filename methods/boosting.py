@@ -14,7 +14,7 @@ from lightgbm import Booster, Dataset, cv, early_stopping
 from numpy.typing import NDArray
 from torch import Tensor
 
-from methods.core.gaussian import MIN_STD
+from methods.core.likelihood import MIN_STD
 from methods.core.method import Method, State
 from methods.core.metrics import Column
 from methods.core.predictive.normal import Normal

@@ -15,15 +15,18 @@ import torch
 from torch import Tensor, nn
 
 from methods.core.backbones import ACTIVATIONS, Network
-from methods.core.gaussian import MIN_STD, GaussianOutput, gaussian_nll, squared_error
-from methods.core.method import Method
+from methods.core.batch import Batch
+from methods.core.likelihood import MIN_STD, gaussian_nll, likelihood_for
+from methods.core.loss import Loss
+from methods.core.method import BatchMethod
 from methods.core.noise import Noise
 from methods.core.predictive.base import Point
 from methods.core.predictive.samples import Samples
 from methods.core.rows import TrialData
-from methods.core.stage import Stage
+from methods.core.stage import BatchStage
 from methods.core.training import Trainer
 from methods.parts.diffusion import chain_noise, reverse_steps, signal_shares
+from methods.parts.mean_training import squared_error
 from methods.running.trainable import make_trainable
 from search_spaces.card import CardConfig
 from search_spaces.space import Shape
@@ -43,8 +46,9 @@ class Denoiser(nn.Module):
         self.of_row = nn.Linear(features + 1, config.width)
         self.of_state = nn.Linear(3, config.width, bias=False)
         self.activation = ACTIVATIONS[config.activation]
-        self.output = GaussianOutput()
-        self.rest = Network(config.model_copy(update={"depth": config.depth - 1}), config.width, 2)
+        self.output = likelihood_for(config)
+        shallower = config.model_copy(update={"depth": config.depth - 1})
+        self.rest = Network(shallower, config.width, self.output.width)
 
     def context(self, x: Tensor, mean: Tensor) -> Tensor:
         return self.of_row(torch.cat([x, mean[:, None]], dim=1))
@@ -55,7 +59,7 @@ class Denoiser(nn.Module):
         return self.output(self.rest(self.activation(self.of_state(state).add_(context))))
 
 
-class Card(Method[CardConfig]):
+class Card(BatchMethod[CardConfig]):
     residual_scale: Tensor
     signal_of_step: Tensor
 
@@ -72,28 +76,29 @@ class Card(Method[CardConfig]):
         """Here, in `loss` and in `sample`, `x` holds the features of the mean network's trunk, if any."""
         return self.mean_network.from_features(x)[:, 0]
 
-    def loss(self, x: Tensor, y: Tensor, noise: Noise) -> Tensor:
-        mean, samples = self.mean(x), self.config.train_samples
-        clean = (y - mean) / self.residual_scale
+    def loss(self, batch: Batch, noise: Noise) -> Loss:
+        mean, samples = self.mean(batch.x), self.config.train_samples
+        clean = (batch.y - mean) / self.residual_scale
         signal = self.signal_of_step[(noise.row_uniform(samples, 1)[..., 0] * self.config.steps).long()]
         kept, added, epsilon = signal.sqrt(), (1 - signal).sqrt(), noise.row_normal(samples, 1)[..., 0]
-        v, v_std = self.denoiser(self.denoiser.context(x, mean), kept * clean + added * epsilon, signal)
-        return gaussian_nll(v, v_std, kept * epsilon - added * clean).mean()
+        v, v_std = self.denoiser(self.denoiser.context(batch.x, mean), kept * clean + added * epsilon, signal)
+        return Loss(gaussian_nll(v, v_std, kept * epsilon - added * clean))
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         config = self.config
         epochs = max(1, int(config.mean_share * trainer.epochs))
         loss = squared_error(self.mean_network)
-        stage = Stage(
-            "mean", loss, config, epochs, lambda x: Point(self.mean_network(x)[:, 0]), prunable=False
-        )
+        stage = BatchStage("mean", loss, config, epochs, self._predict_point, prunable=False)
         trainer.run(self, data, replace(stage, parameters=self.mean_network.parameters()))
         data = self.mean_network.embedded(data)
         x, y = trainer.tensors(data.train)
         residuals = y - torch.cat([self.mean(rows) for rows in x.split(_ROWS_AT_ONCE)])
         self.residual_scale = residuals.square().mean().sqrt().clamp_min(MIN_STD)
-        stage = Stage("denoiser", self.loss, config, trainer.epochs_left, self._predict_roughly)
+        stage = BatchStage("denoiser", self.loss, config, trainer.epochs_left, self._predict_roughly)
         trainer.run(self, data, replace(stage, parameters=self.denoiser.parameters()))
+
+    def _predict_point(self, batch: Batch) -> Point:
+        return Point(self.mean_network(batch)[:, 0])
 
     def sample(self, x: Tensor, signals: list[float], samples: int, learnt_variance: bool) -> Samples:
         mean, steps = self.mean(x), reverse_steps(signals)
@@ -104,17 +109,17 @@ class Card(Method[CardConfig]):
             v, v_std = self.denoiser(context, residual, torch.full_like(residual, step.signal))
             added = math.sqrt(1 - step.signal)
             clean = math.sqrt(step.signal) * residual - added * v
-            doubt = step.clean_weight * added * v_std * learnt_variance
+            spread = step.clean_weight * added * v_std * learnt_variance
             residual = step.clean_weight * clean + step.noisy_weight * residual
-            residual = residual + (step.variance + doubt.square()).sqrt() * draw
+            residual = residual + (step.variance + spread.square()).sqrt() * draw
         return Samples(mean + self.residual_scale * residual)
 
-    def _predict_roughly(self, x: Tensor) -> Samples:
+    def _predict_roughly(self, batch: Batch) -> Samples:
         stride = math.ceil(self.config.steps / _ROUGH_STEPS)
-        return self.sample(x, self.signals[::-stride][::-1], _ROUGH_SAMPLES, learnt_variance=True)
+        return self.sample(batch.x, self.signals[::-stride][::-1], _ROUGH_SAMPLES, learnt_variance=True)
 
-    def predict(self, x: Tensor) -> Samples:
-        config, features = self.config, self.mean_network.embed(x)
+    def predict_batch(self, batch: Batch) -> Samples:
+        config, features = self.config, self.mean_network.embed(batch)
         return self.sample(features, self.signals, config.test_samples, config.reverse_variance == "learnt")
 
 

@@ -11,18 +11,19 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from methods.core.method import Method
+from methods.core.batch import Batch
+from methods.core.method import BatchMethod
 from methods.core.predictive.conformal_quantiles import ConformalQuantiles, calibrate
 from methods.core.rows import TrialData
-from methods.core.stage import Stage
+from methods.core.stage import BatchStage
 from methods.core.training import Trainer
-from methods.qr import QuantileNetwork
+from methods.parts.quantile_network import QuantileNetwork
 from methods.running.trainable import make_trainable
 from search_spaces.cqr import CqrConfig
 from search_spaces.space import Shape
 
 
-class Cqr(Method[CqrConfig]):
+class Cqr(BatchMethod[CqrConfig]):
     levels: Tensor
     margins: Tensor
 
@@ -34,14 +35,14 @@ class Cqr(Method[CqrConfig]):
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         rest, calibration = data.train.cut(self.config.calibration_fraction, self.seed)
-        stage = Stage("train", self.network.loss, self.config, trainer.epochs, self.network.predict)
+        stage = BatchStage("train", self.network.loss, self.config, trainer.epochs, self.network.predict)
         trainer.run(self, replace(data, train=rest), stage)
-        x, y = trainer.tensors(calibration)
+        batch = trainer.batch(calibration)
         with torch.no_grad():
-            self.levels, self.margins = calibrate(self.network.predict(x), y)
+            self.levels, self.margins = calibrate(self.network.predict(batch), batch.y)
 
-    def predict(self, x: Tensor) -> ConformalQuantiles:
-        return ConformalQuantiles(self.network.predict(x), self.levels, self.margins)
+    def predict_batch(self, batch: Batch) -> ConformalQuantiles:
+        return ConformalQuantiles(self.network.predict(batch), self.levels, self.margins)
 
 
 trainable = make_trainable(Cqr, CqrConfig)

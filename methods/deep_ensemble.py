@@ -3,22 +3,21 @@
 The variance is the spread of the members' means. It has no noise term, so its intervals under-cover.
 """
 
-from torch import Tensor
-
 from methods.core.backbones import Network, stacked
-from methods.core.gaussian import squared_error
-from methods.core.method import Method
+from methods.core.batch import Batch
+from methods.core.method import BatchMethod
 from methods.core.predictive.base import Point
 from methods.core.predictive.normal import Normal
 from methods.core.rows import TrialData
-from methods.core.stage import Members, Stage
+from methods.core.stage import BatchStage, Members
 from methods.core.training import Trainer
+from methods.parts.mean_training import squared_error
 from methods.running.trainable import make_trainable
 from search_spaces.deep_ensemble import DeepEnsembleConfig
 from search_spaces.space import Shape
 
 
-class DeepEnsemble(Method[DeepEnsembleConfig]):
+class DeepEnsemble(BatchMethod[DeepEnsembleConfig]):
     def __init__(self, config: DeepEnsembleConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed)
         self.network = Network(config, shape, 1, stacked(config.ensemble_size))
@@ -26,16 +25,15 @@ class DeepEnsemble(Method[DeepEnsembleConfig]):
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         members = Members(self.config.ensemble_size, self.predict_members)
         loss = squared_error(self.network)
-        trainer.run(
-            self, data, Stage("train", loss, self.config, trainer.epochs, self.predict, members=members)
-        )
+        stage = BatchStage("train", loss, self.config, trainer.epochs, self.predict_batch, members=members)
+        trainer.run(self, data, stage)
 
-    def predict_members(self, x: Tensor) -> Point:
+    def predict_members(self, batch: Batch) -> Point:
         """[members, rows]."""
-        return Point(self.network(x)[..., 0])
+        return Point(self.network(batch)[..., 0])
 
-    def predict(self, x: Tensor) -> Normal:
-        return Normal.from_means(self.predict_members(x).mean)
+    def predict_batch(self, batch: Batch) -> Normal:
+        return Normal.from_means(self.predict_members(batch).mean)
 
 
 trainable = make_trainable(DeepEnsemble, DeepEnsembleConfig)

@@ -3,7 +3,7 @@
     h₀ = true x        hₗ = hₗ₋₁ + gₗ(hₗ₋₁) + a little noise        y ~ N(f(h_L), σ²)
 
 Each gₗ and f is a sparse Gaussian process. A row is drawn through the layers' marginals, and the loss is
-that of `parts.sampled_input_gp` with every layer's KL. With more features than `hidden_size`, the
+that of `parts.noisy_gp.sampled_inputs` with every layer's KL. With more features than `hidden_size`, the
 first layer adds g₁ to their principal components.
 """
 
@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from methods.core.batch import Batch
 from methods.core.noise import Noise, stratified_normal
 from methods.core.rows import Rows
 from methods.core.training import Trainer
@@ -33,7 +34,7 @@ _PCA_ROWS = 4096
 
 
 class HiddenLayer(nn.Module):
-    """Whitened as in `sparse_gp`. The outputs share a kernel, and each has its own q(u)."""
+    """Whitened as in `parts.gp.sparse`. The outputs share a kernel, and each has its own q(u)."""
 
     projection: Tensor
 
@@ -81,7 +82,7 @@ class HiddenLayer(nn.Module):
         """[samples, rows, inputs] → [samples, rows, outputs]."""
         mean, variance = (part.unflatten(0, h.shape[:2]) for part in self.moments(h.flatten(0, 1)))
         # In training, a row's draws of its inputs compete for its target. They share the layer's noise,
-        # or the lucky ones would win, and doubt would pass for noise.
+        # or the lucky ones would win, and epistemic variance would pass for noise.
         width = mean.shape[-1]
         draws = stratified_normal(noise, len(h), width) if noise.predicting else noise.row_normal(1, width)
         return mean + variance.sqrt() * draws
@@ -115,8 +116,8 @@ class DeepGp(SampledInputGp[DeepGpConfig]):
             rows = replace(rows, x=rows.x @ first.projection.float().cpu().numpy())
         super().start(rows, trainer)
 
-    def draw(self, x: Tensor, noise: Noise, samples: int) -> Tensor:
-        h = self.true_inputs(x, noise, samples).double()
+    def draw(self, batch: Batch, noise: Noise, samples: int) -> Tensor:
+        h = self.true_inputs(batch, noise, samples).double()
         for layer in self.layers:
             h = layer(h, noise)
         return h

@@ -9,13 +9,11 @@ aleatoric variance β/ν and epistemic variance β/ν².
 from torch import Tensor
 
 from methods.core.backbones import Network
-from methods.core.gaussian import GaussianOutput, burn_in
-from methods.core.method import Method
+from methods.core.batch import Batch, Inputs
+from methods.core.loss import Loss
 from methods.core.noise import Noise
 from methods.core.predictive.student_t import StudentT
-from methods.core.rows import TrialData
-from methods.core.stage import Stage
-from methods.core.training import Trainer
+from methods.parts.likelihood_network import LikelihoodNetwork
 from methods.running.trainable import make_trainable
 from search_spaces.der import DerConfig
 from search_spaces.space import Shape
@@ -24,13 +22,12 @@ from search_spaces.space import Shape
 _MAX_LOG_RATIO = 7.0
 
 
-class Der(Method[DerConfig]):
+class Der(LikelihoodNetwork[DerConfig]):
     def __init__(self, config: DerConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed)
-        self.output = GaussianOutput()
         self.network = Network(config, shape, self.output.width + 1)
 
-    def evidence(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def evidence(self, x: Inputs) -> tuple[Tensor, Tensor, Tensor]:
         """γ, ν and β, each [rows]."""
         outputs = self.network(x)
         gamma, std = self.output(outputs)
@@ -38,18 +35,14 @@ class Der(Method[DerConfig]):
         nu = start * outputs[..., 2].clamp(-_MAX_LOG_RATIO, _MAX_LOG_RATIO).exp()
         return gamma, nu, start * std.square()
 
-    def loss(self, x: Tensor, y: Tensor, noise: Noise) -> Tensor:
-        gamma, nu, beta = self.evidence(x)
+    def loss(self, batch: Batch, noise: Noise) -> Loss:
+        gamma, nu, beta = self.evidence(batch)
         variance = beta / nu
         weight = 1 + self.config.evidence_penalty * nu
-        return (variance.log() + weight * (y - gamma).square() / variance).mean()
+        return Loss(variance.log() + weight * (batch.y - gamma).square() / variance)
 
-    def fit(self, data: TrialData, trainer: Trainer) -> None:
-        burn_in(self, self.network, self.output, self.config, data, trainer)
-        trainer.run(self, data, Stage("train", self.loss, self.config, trainer.epochs_left, self.predict))
-
-    def predict(self, x: Tensor) -> StudentT:
-        gamma, nu, beta = (value.double() for value in self.evidence(x))
+    def predict_batch(self, batch: Batch) -> StudentT:
+        gamma, nu, beta = (value.double() for value in self.evidence(batch))
         aleatoric = beta / nu
         epistemic = aleatoric / nu if self.config.decomposition == "student_t" else 1 / nu
         return StudentT(gamma, epistemic, aleatoric, df=2 * (nu + 1))

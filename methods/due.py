@@ -41,13 +41,9 @@ def _bounded_trunk(config: DueConfig, shape: Shape) -> Embedding:
 class Due(DeepKernel):
     def __init__(self, config: DueConfig, shape: Shape, seed: int) -> None:
         trunks = [_bounded_trunk(config, shape)] if config.has_trunk(shape) else []
-        network = nn.Sequential(
-            *trunks,
-            SpectralLinear(
-                trunks[0].size if trunks else shape.features, config.feature_size, config.lipschitz_bound
-            ),
-            *(ResidualBlock(config) for _ in range(config.depth)),
-        )
+        inputs = trunks[0].size if trunks else shape.features
+        first = SpectralLinear(inputs, config.feature_size, config.lipschitz_bound)
+        network = nn.Sequential(*trunks, first, *(ResidualBlock(config) for _ in range(config.depth)))
         super().__init__(config, shape, seed, network, config.feature_size)
         self.bounded_layers = [
             layer for layer in network.modules() if isinstance(layer, SpectralLinear | BoundedOperator)

@@ -15,13 +15,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from methods.core.backbones import Network
-from methods.core.gaussian import MIN_STD, squared_error
+from methods.core.batch import Batch
+from methods.core.likelihood import MIN_STD
+from methods.core.loss import Loss
 from methods.core.method import Method
 from methods.core.noise import Noise
 from methods.core.predictive.normal import Normal
 from methods.core.rows import TrialData
-from methods.core.stage import Stage
+from methods.core.stage import BatchStage
 from methods.core.training import Trainer
+from methods.parts.mean_training import burn_in
 from methods.parts.variational.moments import GaussianLinear, Moments, through_relu
 from methods.running.trainable import make_trainable
 from search_spaces.dvi import DviConfig
@@ -31,7 +34,6 @@ from search_spaces.space import Shape
 _LOG_NOISE_LIMITS = (2 * math.log(MIN_STD), 2 * math.log(100))
 # The inverse-gamma hyperprior on a layer's prior variance.
 _HYPERPRIOR_SHAPE, _HYPERPRIOR_SCALE = 1.0, 10.0
-_RESIDUAL_ROWS = 4096
 
 
 def expected_nll(mean: Tensor, covariance: Tensor, y: Tensor) -> Tensor:
@@ -75,23 +77,20 @@ class Dvi(Method[DviConfig]):
             total = (variances + means.square()).sum()
         return (total + 2 * _HYPERPRIOR_SCALE) / (len(means) + 2 * _HYPERPRIOR_SHAPE + 2)
 
-    def loss(self, x: Tensor, y: Tensor, noise: Noise) -> Tensor:
+    def loss(self, batch: Batch, noise: Noise) -> Loss:
         kl = torch.stack([layer.kl(self.prior_variance(layer)) for layer in self.layers]).sum()
-        return expected_nll(*self.moments(x), y).mean() + kl * (self.config.beta / 1000 / self.shape.rows)
+        penalty = kl * (self.config.beta / 1000 / self.shape.rows)
+        return Loss(expected_nll(*self.moments(batch.x), batch.y), penalty)
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
-        epochs = int(self.config.burn_in * trainer.epochs)
-        burn_in = Stage("burn_in", squared_error(self.network), self.config, epochs, cool_down=False)
-        trainer.run(self, data, burn_in)
-        self._match_residuals(*trainer.tensors(data.train))
-        trainer.run(self, data, Stage("train", self.loss, self.config, trainer.epochs_left, self.predict))
+        self._match_residuals(*burn_in(self, self.network, data, trainer))
+        stage = BatchStage("train", self.loss, self.config, trainer.epochs_left, self.predict_batch)
+        trainer.run(self, data, stage)
 
     @torch.no_grad()
-    def _match_residuals(self, x: Tensor, y: Tensor) -> None:
+    def _match_residuals(self, outputs: Tensor, y: Tensor) -> None:
         """Start the noise at the residuals' size, so that the first steps do not undo the mean."""
-        every = math.ceil(len(y) / _RESIDUAL_ROWS)
-        outputs = self.network(x[::every])
-        variance = (outputs[:, 0] - y[::every]).square().mean() + MIN_STD**2
+        variance = (outputs[:, 0] - y).square().mean() + MIN_STD**2
         self.log_noise_offset.copy_(variance.log() - outputs[:, 1:].mean(0).sum())
 
     def predict(self, x: Tensor) -> Normal:

@@ -10,6 +10,7 @@ What s² has over the formula is the variance that the row's own input noise cau
 
 from torch import Tensor
 
+from methods.core.batch import Batch
 from methods.core.predictive.normal import Normal
 from methods.parts.noisy_gp.distribution_kernel import DistributionGp
 from methods.running.trainable import make_trainable
@@ -21,17 +22,17 @@ class ExpectedKernelGp(DistributionGp[ExpectedKernelGpConfig]):
         width = (1 + variance) + other_variance
         return (squared_gap / width + width.log()) / 2
 
-    def propagated(self, x: Tensor) -> Tensor:
+    def propagated(self, batch: Batch) -> Tensor:
         """s² (1 − det(I + 2S/L)^−½), [rows]."""
-        variance = self.in_lengthscales(x)[1]
+        variance = self.in_lengthscales(batch)[1]
         return -self.prior.kernel.outputscale * (-(2 * variance).log1p().sum(0) / 2).expm1()
 
-    def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return x, self.prior.noise_variance + self.propagated(x)
+    def embed(self, batch: Batch) -> tuple[Batch, Tensor]:
+        return batch, self.prior.noise_variance + self.propagated(batch)
 
-    def predict(self, x: Tensor) -> Normal:
-        propagated = self.propagated(x)
-        mean, variance = self.posterior(x, self.prior.kernel.outputscale - propagated)
+    def predict_batch(self, batch: Batch) -> Normal:
+        propagated = self.propagated(batch)
+        mean, variance = self.posterior(batch, self.prior.kernel.outputscale - propagated)
         return Normal(mean, epistemic=variance, aleatoric=self.prior.noise_variance, propagated=propagated)
 
 

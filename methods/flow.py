@@ -10,13 +10,11 @@ Where the spline is the identity, this is `mve`.
 from torch import Tensor
 
 from methods.core.backbones import Network
-from methods.core.gaussian import GaussianOutput, burn_in
-from methods.core.method import Method
+from methods.core.batch import Batch
+from methods.core.loss import Loss
 from methods.core.noise import Noise
 from methods.core.predictive.spline_flow import SplineFlow, bent_log_density, spline
-from methods.core.rows import TrialData
-from methods.core.stage import Stage
-from methods.core.training import Trainer
+from methods.parts.likelihood_network import LikelihoodNetwork
 from methods.running.trainable import make_trainable
 from search_spaces.flow import FlowConfig
 from search_spaces.space import Shape
@@ -25,32 +23,26 @@ from search_spaces.space import Shape
 _VALIDATION_NODES = 2
 
 
-class Flow(Method[FlowConfig]):
+class Flow(LikelihoodNetwork[FlowConfig]):
     def __init__(self, config: FlowConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed)
-        self.output = GaussianOutput()
         self.network = Network(config, shape, self.output.width + 3 * config.bins - 1)
 
-    def _conditioned(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _conditioned(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Each row's location, scale and knots."""
-        outputs = self.network(x)
+        outputs = self.network(batch)
         location, scale = self.output(outputs)
         return location, scale, self.config.spline_gain * outputs[:, self.output.width :]
 
-    def loss(self, x: Tensor, y: Tensor, noise: Noise) -> Tensor:
-        location, scale, knots = self._conditioned(x)
-        return (scale.log() - bent_log_density(spline(knots), (y - location) / scale)).mean()
+    def loss(self, batch: Batch, noise: Noise) -> Loss:
+        location, scale, knots = self._conditioned(batch)
+        return Loss(scale.log() - bent_log_density(spline(knots), (batch.y - location) / scale))
 
-    def fit(self, data: TrialData, trainer: Trainer) -> None:
-        burn_in(self, self.network, self.output, self.config, data, trainer)
-        stage = Stage("train", self.loss, self.config, trainer.epochs_left, self._predict_coarsely)
-        trainer.run(self, data, stage)
+    def predict_roughly(self, batch: Batch) -> SplineFlow:
+        return SplineFlow(*self._conditioned(batch), nodes=_VALIDATION_NODES)
 
-    def _predict_coarsely(self, x: Tensor) -> SplineFlow:
-        return SplineFlow(*self._conditioned(x), nodes=_VALIDATION_NODES)
-
-    def predict(self, x: Tensor) -> SplineFlow:
-        return SplineFlow(*self._conditioned(x))
+    def predict_batch(self, batch: Batch) -> SplineFlow:
+        return SplineFlow(*self._conditioned(batch))
 
 
 trainable = make_trainable(Flow, FlowConfig)

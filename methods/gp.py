@@ -7,7 +7,6 @@ With K = k(X, X) + σ²I and a constant prior mean m:
 The kernel, m and σ maximise the marginal likelihood.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
@@ -20,7 +19,7 @@ from methods.core.predictive.normal import Normal
 from methods.core.rows import TrialData
 from methods.core.stage import Stage
 from methods.core.training import Trainer
-from methods.parts.gp.prior import GpPrior, at_most
+from methods.parts.gp.prior import GpPrior, at_most, default_steps
 from methods.running.trainable import make_trainable
 from search_spaces.gp import GpConfig
 from search_spaces.shared import GradientConfig
@@ -40,7 +39,6 @@ class Gp(Method[GpConfig]):
         self.prior = GpPrior(config, shape.features)
         self.register_buffer("x", torch.empty(0))
         self.register_buffer("y", torch.empty(0))
-        # Cheaper to recompute than to store.
         self.register_buffer("cholesky", torch.empty(0), persistent=False)
         self.register_buffer("weights", torch.empty(0), persistent=False)
 
@@ -51,21 +49,17 @@ class Gp(Method[GpConfig]):
         rows = at_most(data.train, self.config.kernel_rows, self.seed)
         self.prior.start_at_best_evidence(rows, self.seed)
         full_batch = GradientConfig(lr=self.config.lr, batch_size=len(rows))
-        epochs = min(
-            trainer.epochs, self.config.max_epochs or round(50 * min(max(500 / len(rows), 1), 2) ** 2)
-        )
+        epochs = min(trainer.epochs, self.config.max_epochs or default_steps(len(rows)))
         trainer.run(self, replace(data, train=rows), Stage("train", self.loss, full_batch, epochs))
         self.x, self.y = trainer.tensors(data.train)
 
     @torch.no_grad()
-    def import_state(self, state: Mapping[str, Tensor]) -> None:
-        """Load the rows, and condition on them."""
-        super().import_state(state)
+    def derive_from_state(self) -> None:
+        """Condition on the rows."""
         covariance = self.x.new_empty(len(self.x), len(self.x))
         # In blocks, because a kernel makes several temporaries of its result's size.
-        for block, x in zip(
-            covariance.split(_COLUMNS_AT_ONCE, 1), self.x.split(_COLUMNS_AT_ONCE), strict=True
-        ):
+        blocks = covariance.split(_COLUMNS_AT_ONCE, 1)
+        for block, x in zip(blocks, self.x.split(_COLUMNS_AT_ONCE), strict=True):
             block.copy_(self.prior.covariance(self.x, x))
         covariance.diagonal().add_(self.prior.noise_variance)
         self.cholesky = torch.linalg.cholesky(covariance)

@@ -5,11 +5,12 @@
     bound = Σₙ ( E over q(xₙ), q(f) of log p(yₙ | f(xₙ)) − KL(q(xₙ) ‖ prior) )  −  KL(q(u) ‖ prior)
 
 At the best q(xₙ), a row's term is log E over the prior of exp E over q(f) of log p(yₙ | f(xₙ)).
-`parts.sampled_input_gp` estimates that by importance sampling.
+`parts.noisy_gp.sampled_inputs` estimates that by importance sampling.
 """
 
 from torch import Tensor
 
+from methods.core.batch import Batch
 from methods.core.noise import Noise
 from methods.parts.noisy_gp.sampled_inputs import SampledInputGp
 from methods.running.trainable import make_trainable
@@ -21,8 +22,8 @@ class Gplvm(SampledInputGp[GplvmConfig]):
     def __init__(self, config: GplvmConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed, shape.features)
 
-    def draw(self, x: Tensor, noise: Noise, samples: int) -> Tensor:
-        return self.true_inputs(x, noise, samples)
+    def draw(self, batch: Batch, noise: Noise, samples: int) -> Tensor:
+        return self.true_inputs(batch, noise, samples)
 
 
 trainable = make_trainable(Gplvm, GplvmConfig)

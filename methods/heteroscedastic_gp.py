@@ -10,7 +10,8 @@ A new row's noise variance is exp(μ + v/2). g sees the features, and the stds t
 import torch
 from torch import Tensor, nn
 
-from methods.core.gaussian import MIN_STD
+from methods.core.batch import Batch
+from methods.core.likelihood import MIN_STD
 from methods.core.noise import Noise
 from methods.core.predictive.normal import Normal
 from methods.core.rows import TrialData
@@ -28,7 +29,7 @@ _INFORMATION = 0.5
 
 
 class LogNoiseGp(nn.Module):
-    """g, on whitened inducing points as in `sparse_gp`: q(u) = N(`q_mean`, P⁻¹).
+    """g, on whitened inducing points as in `parts.gp.sparse`: q(u) = N(`q_mean`, P⁻¹).
 
     The bound is highest at P = I + Σ λaaᵀ over the rows. λ averages ½ there, and is held at that.
     """
@@ -44,16 +45,16 @@ class LogNoiseGp(nn.Module):
         for name in ("inducing_points", "typical_std"):
             self.register_buffer(name, torch.empty(0))
 
-    def _stds(self, x: Tensor) -> Tensor:
-        return x.chunk(2, -1)[1][:, list(self._shape.noisy)]
+    def _stds(self, batch: Batch) -> Tensor:
+        return batch.x_std_or_zero[:, list(self._shape.noisy)]
 
-    def _inputs(self, x: Tensor) -> Tensor:
+    def _inputs(self, batch: Batch) -> Tensor:
         """asinh is a logarithm for the enormous stds, and allows 0."""
-        return torch.cat([x.chunk(2, -1)[0], (self._stds(x) / self.typical_std).asinh()], -1)
+        return torch.cat([batch.x, (self._stds(batch) / self.typical_std).asinh()], -1)
 
     @torch.no_grad()
-    def start(self, x: Tensor, inducing_rows: Tensor, noise_variance: Tensor) -> None:
-        stds = self._stds(x)
+    def start(self, batch: Batch, inducing_rows: Batch, noise_variance: Tensor) -> None:
+        stds = self._stds(batch)
         self.typical_std = stds.where(stds > 0, torch.nan).nanmedian(0).values.nan_to_num(1)
         self.inducing_points = self._inputs(inducing_rows)
         self.prior.kernel.base_kernel.lengthscale = mean_distance(self.inducing_points)
@@ -62,11 +63,11 @@ class LogNoiseGp(nn.Module):
     def _identity(self) -> Tensor:
         return torch.ones_like(self.q_mean).diag()
 
-    def whitened(self, x: Tensor) -> Tensor:
+    def whitened(self, batch: Batch) -> Tensor:
         """a, [inducing points, rows]."""
         points = self.inducing_points
         cholesky = psd_safe_cholesky(self.prior.covariance(points, points) + _JITTER * self._identity())
-        covariance = self.prior.covariance(points, self._inputs(x))
+        covariance = self.prior.covariance(points, self._inputs(batch))
         return torch.linalg.solve_triangular(cholesky, covariance, upper=False)
 
     def precision_root(self, whitened: Tensor) -> Tensor:
@@ -77,8 +78,8 @@ class LogNoiseGp(nn.Module):
     def moments(self, whitened: Tensor, root: Tensor) -> tuple[Tensor, Tensor]:
         """μ and v, each [rows]."""
         unexplained = (self.prior.kernel.outputscale - whitened.square().sum(0)).clamp_min(0)
-        doubt = torch.linalg.solve_triangular(root, whitened, upper=False).square().sum(0)
-        return self.prior.mean.constant + self.q_mean @ whitened, unexplained + doubt
+        from_q = torch.linalg.solve_triangular(root, whitened, upper=False).square().sum(0)
+        return self.prior.mean.constant + self.q_mean @ whitened, unexplained + from_q
 
     def kl(self, root: Tensor) -> Tensor:
         squares = torch.linalg.solve_triangular(root, self._identity(), upper=False).square().sum()
@@ -97,36 +98,35 @@ class HeteroscedasticGp(NoisyGp[HeteroscedasticGpConfig]):
         self.log_noise = LogNoiseGp(config, shape)
         self.register_buffer("precision_root", torch.empty(0), persistent=False)
 
-    def _noise_moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self.log_noise.moments(self.log_noise.whitened(x), self.precision_root)
+    def _noise_moments(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        return self.log_noise.moments(self.log_noise.whitened(batch), self.precision_root)
 
-    def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        mean, variance = self._noise_moments(x)
-        return x.chunk(2, -1)[0], _noise_variance(mean - variance / 2)
+    def embed(self, batch: Batch) -> tuple[Batch, Tensor]:
+        mean, variance = self._noise_moments(batch)
+        return batch, _noise_variance(mean - variance / 2)
 
-    def loss(self, x: Tensor, y: Tensor, noise: Noise) -> Tensor:
-        x = x.double()
-        whitened = self.log_noise.whitened(x)
+    def loss(self, batch: Batch, noise: Noise) -> Tensor:
+        batch = batch.double()
+        whitened = self.log_noise.whitened(batch)
         root = self.log_noise.precision_root(whitened)
         mean, variance = self.log_noise.moments(whitened, root)
-        evidence = self.log_evidence(x.chunk(2, -1)[0], _noise_variance(mean - variance / 2), y.double())
+        evidence = self.log_evidence(batch, _noise_variance(mean - variance / 2), batch.y)
         return variance.mean() / 4 + self.log_noise.kl(root) / self.shape.rows - evidence
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         self.start(data, trainer)
-        inducing_rows = trainer.tensors(at_most(data.train, self.config.noise_points, self.seed))[0]
-        self.log_noise.start(self.x, inducing_rows.double(), self.prior.noise_variance[0])
+        inducing_rows = trainer.batch(at_most(data.train, self.config.noise_points, self.seed))
+        self.log_noise.start(self.training_rows, inducing_rows.double(), self.prior.noise_variance[0])
         self.descend(data, trainer)
 
     @torch.no_grad()
-    def condition(self) -> None:
-        self.precision_root = self.log_noise.precision_root(self.log_noise.whitened(self.x))
-        super().condition()
+    def derive_from_state(self) -> None:
+        self.precision_root = self.log_noise.precision_root(self.log_noise.whitened(self.training_rows))
+        super().derive_from_state()
 
-    def predict(self, x: Tensor) -> Normal:
-        features = x.chunk(2, -1)[0]
-        mean, variance = self.posterior(features, self.prior.variance(features))
-        log_mean, log_variance = self._noise_moments(x)
+    def predict_batch(self, batch: Batch) -> Normal:
+        mean, variance = self.posterior(batch, self.prior.variance(batch.x))
+        log_mean, log_variance = self._noise_moments(batch)
         return Normal(mean, epistemic=variance, aleatoric=_noise_variance(log_mean + log_variance / 2))
 
 

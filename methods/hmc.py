@@ -8,21 +8,26 @@ The prediction is the mixture over the draws.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from methods.core.backbones import Network, stacked
+from methods.core.batch import Batch
 from methods.core.checkpoints import Snapshot
-from methods.core.gaussian import GaussianOutput, burn_in, gaussian_nll
+from methods.core.likelihood import likelihood_for
 from methods.core.method import Method
 from methods.core.noise import Noise
 from methods.core.plan import History
+from methods.core.predictive.base import Predictive
 from methods.core.predictive.mixture import Mixture
-from methods.core.predictive.normal import Normal
 from methods.core.rows import TrialData
 from methods.core.stage import Members
 from methods.core.training import Trainer
+from methods.parts.mean_training import burn_in
 from methods.parts.sampling.hamiltonian import Chains, split_r_hat
 from methods.running.trainable import make_trainable
 from search_spaces.hmc import HmcConfig
@@ -40,27 +45,26 @@ class StackedModels(nn.Module):
 
     def __init__(self, config: HmcConfig, shape: Shape) -> None:
         super().__init__()
-        constant = config.noise == "constant" or config.noise_std is not None
-        self.output = GaussianOutput(constant, config.chains)
+        self.output = likelihood_for(config, config.chains)
         self.network = Network(config, shape.features, self.output.width, stacked(config.chains))
         self._shapes = {name: value.shape[1:] for name, value in self.named_parameters()}
         if config.noise_std is not None:
             del self._shapes["output.offset"]
         self._sizes = [size.numel() for size in self._shapes.values()]
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self.output(self.network(x))
+    def forward(self, x: Tensor, read: Callable[[Tensor], Any]) -> Any:
+        return read(self.network(x))
 
     def vectors(self) -> Tensor:
         """What is sampled, [chains, weights]. The noise's offset comes first, unless it is fixed."""
         return torch.cat([self.get_parameter(name).detach().flatten(1) for name in self._shapes], dim=1)
 
-    def at(self, vectors: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and std [samples, rows] with each of `vectors` [samples, weights]."""
+    def at(self, vectors: Tensor, x: Tensor, read: Callable[[Tensor], Any]) -> Any:
+        """`read(outputs)`, while network and likelihood have each of `vectors` [samples, weights]."""
         pieces = zip(self._shapes.items(), vectors.split(self._sizes, dim=1), strict=True)
         weights = {name: piece.unflatten(1, size) for (name, size), piece in pieces}
-        weights.setdefault("output.offset", self.output.offset[:1])
-        return torch.func.functional_call(self, weights, x, tie_weights=False)
+        weights.setdefault("output.offset", self.get_parameter("output.offset")[:1])
+        return torch.func.functional_call(self, weights, (x, read), tie_weights=False)
 
 
 class Hmc(Method[HmcConfig]):
@@ -73,21 +77,19 @@ class Hmc(Method[HmcConfig]):
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         config, models = self.config, self.models
-        if config.noise_std is not None:
-            models.output.fix(config.noise_std / data.target_scale.std)
         members = Members(config.chains, self._predict_each_start)
-        burn_in(self, models.network, models.output, config, data, trainer, members)
-        x, y = trainer.tensors(data.train)
-        draws = self._sample(self._start_chains(x, y), trainer)
-        self._report_r_hat(draws, x[:: math.ceil(len(x) / _R_HAT_ROWS)], trainer.history)
+        models.output.start(*burn_in(self, models.network, data, trainer, members), data.target_scale)
+        rows = trainer.batch(data.train)
+        draws = self._sample(self._start_chains(rows), trainer)
+        self._report_r_hat(draws, rows.at_most(_R_HAT_ROWS).x, trainer.history)
         kept = min(len(draws), math.ceil(config.test_samples / config.chains))
         self.draws = draws[torch.linspace(len(draws) - 1, 0, kept).round().long()].flatten(0, 1)
 
-    def _predict_each_start(self, x: Tensor) -> Normal:
-        mean, std = self.models(x)
-        return Normal(mean, aleatoric=std.square())
+    def _predict_each_start(self, batch: Batch) -> Predictive:
+        return self.models(batch.x, self.models.output.predictive)
 
-    def _start_chains(self, x: Tensor, y: Tensor) -> Chains:
+    def _start_chains(self, rows: Batch) -> Chains:
+        row_nll = partial(self.models.output.nll, batch=rows)
         start = self.models.vectors()
         prior_std = torch.full_like(start[0], self.config.prior_std)
         if self.config.noise_std is None:
@@ -95,11 +97,11 @@ class Hmc(Method[HmcConfig]):
 
         def potential(vectors: Tensor) -> Tensor:
             # The Metropolis test takes a small difference of two large sums.
-            nll = gaussian_nll(*self.models.at(vectors, x), y).sum(1, dtype=torch.float64)
+            nll = self.models.at(vectors, rows.x, row_nll).sum(1, dtype=torch.float64)
             return nll + (vectors / prior_std).square().sum(1) / 2
 
-        noise = Noise(torch.Generator(x.device).manual_seed(self.seed), batch_rows=1)
-        chains = Chains(potential, start, 0.05 / math.sqrt(len(y)), noise)
+        noise = Noise(torch.Generator(start.device).manual_seed(self.seed), batch_rows=1)
+        chains = Chains(potential, start, 0.05 / math.sqrt(len(rows)), noise)
         for _ in range(_PROBES):
             chains.adapt(chains.move(_PROBE_STEPS), self.config.target_acceptance)
         return chains
@@ -128,29 +130,24 @@ class Hmc(Method[HmcConfig]):
             history.epochs += 1
             if move < warm_up:
                 chains.adapt(chance, config.target_acceptance)
-                _record(history, "step_size", chains.step_size.mean())
+                history.record("step_size", float(chains.step_size.mean()))
             else:
                 draws.append(chains.position)
                 chances.append(chance)
-                _record(history, "acceptance", torch.stack(chances).mean())
+                history.record("acceptance", float(torch.stack(chances).mean()))
         return torch.stack(draws)
 
     @torch.no_grad()
     def _report_r_hat(self, draws: Tensor, x: Tensor, history: History) -> None:
         """Of the predicted means: chains that agree on every function still differ in their weights."""
         if len(draws) >= 4:
-            r_hat = split_r_hat(torch.stack([self.models.at(vectors, x)[0] for vectors in draws]))
-            _record(history, "r_hat", r_hat.median())
-            _record(history, "r_hat_max", r_hat.max())
+            means = [self.models.at(vectors, x, self.models.output)[0] for vectors in draws]
+            r_hat = split_r_hat(torch.stack(means))
+            history.record("r_hat", float(r_hat.median()))
+            history.record("r_hat_max", float(r_hat.max()))
 
     def predict(self, x: Tensor) -> Mixture:
-        return Mixture(*self.models.at(self.draws, x))
-
-
-def _record(history: History, name: str, value: Tensor) -> None:
-    # R̂ is infinite if no chain moved, and the ledger's JSON has no such number.
-    if value.isfinite():
-        history.curves.setdefault(name, []).append((history.epochs, float(value)))
+        return self.models.at(self.draws, x, self.models.output.mixture)
 
 
 trainable = make_trainable(Hmc, HmcConfig)

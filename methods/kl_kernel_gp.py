@@ -14,6 +14,7 @@ The root leaves out the negative eigenvalues. New rows go through the same φ, e
 import torch
 from torch import Tensor
 
+from methods.core.batch import Batch
 from methods.core.predictive.normal import Normal
 from methods.core.rows import TrialData
 from methods.core.training import Trainer
@@ -69,41 +70,43 @@ def positive_inverse_root(matrix: Tensor) -> Tensor:
 
 
 class KlKernelGp(DistributionGp[KlKernelGpConfig]):
+    saved_together = (("x", "x_std"), ("landmarks", "landmark_stds"))
+
     landmarks: Tensor
+    landmark_stds: Tensor
 
     def __init__(self, config: KlKernelGpConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed)
         self.repaired = config.divergence == "kl"
-        self.register_buffer("landmarks", torch.empty(0))
 
     def cost(self, squared_gap: Tensor, variance: Tensor, other_variance: Tensor) -> Tensor:
         divergence, factor = _DIVERGENCES[self.config.divergence]
         return factor * divergence(squared_gap, 1 + variance, 1 + other_variance)
 
-    def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def embed(self, batch: Batch) -> tuple[Batch, Tensor]:
         if not self.repaired:
-            return x, self.prior.noise_variance.expand(len(x))
-        root = positive_inverse_root(self.correlation(self.landmarks, self.landmarks))
-        features = self.correlation(self.landmarks, x).T @ root
+            return batch, self.prior.noise_variance.expand(len(batch))
+        landmarks = Batch(self.landmarks, x_std=self.landmark_stds)
+        root = positive_inverse_root(self.correlation(landmarks, landmarks))
+        features = self.correlation(landmarks, batch).T @ root
         # Every row keeps the variance s²: φ is cut to length 1, and what it lacks is the row's own.
         lengths = features.square().sum(-1)
         missing = self.prior.kernel.outputscale * (1 - lengths).relu()
-        return features * lengths.clamp_min(1).rsqrt()[:, None], self.prior.noise_variance + missing
+        return Batch(features * lengths.clamp_min(1).rsqrt()[:, None]), self.prior.noise_variance + missing
 
-    def covariance(self, points: Tensor, others: Tensor) -> Tensor:
+    def covariance(self, points: Batch, others: Batch) -> Tensor:
         if not self.repaired:
             return super().covariance(points, others)
-        return points @ (self.prior.kernel.outputscale * others).T
+        return points.x @ (self.prior.kernel.outputscale * others.x).T
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         if self.repaired:
-            self.landmarks = trainer.tensors(at_most(data.train, self.config.landmarks, self.seed))[
-                0
-            ].double()
+            some = trainer.batch(at_most(data.train, self.config.landmarks, self.seed)).double()
+            self.landmarks, self.landmark_stds = some.x, some.x_std_or_zero
         super().fit(data, trainer)
 
-    def predict(self, x: Tensor) -> Normal:
-        mean, variance = self.posterior(self.embed(x)[0], self.prior.kernel.outputscale)
+    def predict_batch(self, batch: Batch) -> Normal:
+        mean, variance = self.posterior(self.embed(batch)[0], self.prior.kernel.outputscale)
         return Normal(mean, epistemic=variance, aleatoric=self.prior.noise_variance)
 
 

@@ -17,15 +17,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from methods.core.backbones import Network
-from methods.core.gaussian import MIN_STD, squared_error
-from methods.core.method import Method
+from methods.core.batch import Batch
+from methods.core.likelihood import MIN_STD
+from methods.core.method import BatchMethod
 from methods.core.predictive.base import Point, Predictive
 from methods.core.predictive.mixture import Mixture
 from methods.core.predictive.normal import Normal
 from methods.core.rows import TrialData
-from methods.core.stage import Stage
+from methods.core.stage import BatchStage
 from methods.core.training import Trainer
 from methods.parts.curvature.posteriors import DenseCurvature, FactoredCurvature, row_gradients
+from methods.parts.mean_training import squared_error
 from methods.parts.sampling.stochastic_weights import StochasticWeights
 from methods.running.trainable import make_trainable
 from search_spaces.laplace import LaplaceConfig
@@ -39,7 +41,7 @@ _PRECISION_LEEWAY = 1.0
 _MOST_EVALUATIONS = 60
 
 
-class Laplace(Method[LaplaceConfig]):
+class Laplace(BatchMethod[LaplaceConfig]):
     noise_std: Tensor
     prior_precision: Tensor
 
@@ -58,7 +60,9 @@ class Laplace(Method[LaplaceConfig]):
         if not data.val_is_held_out:
             train, val = data.train.cut(_REFIT_HELD_OUT, self.seed)
             data = replace(data, train=train, val=val)
-        stage = Stage("map", squared_error(self.network), self.config, trainer.epochs, self._predict_point)
+        stage = BatchStage(
+            "map", squared_error(self.network), self.config, trainer.epochs, self._predict_point
+        )
         trainer.run(self, data, stage)
         data = self.network.embedded(data)
         self.double().requires_grad_(False)
@@ -66,12 +70,11 @@ class Laplace(Method[LaplaceConfig]):
             parameter.requires_grad_()
         x, y = trainer.tensors(data.train)
         measure_curvature(self.curvature, self.config, self.network.top(), x.double(), y.double())
-        x, y = trainer.tensors(data.val)
-        every = math.ceil(len(y) / _VALIDATION_ROWS)
-        self._fit_noise_and_prior(x[::every].double(), y[::every].double())
+        held_out = trainer.batch(data.val).at_most(_VALIDATION_ROWS).double()
+        self._fit_noise_and_prior(held_out.x, held_out.y)
 
-    def _predict_point(self, x: Tensor) -> Point:
-        return Point(self.network(x)[:, 0])
+    def _predict_point(self, batch: Batch) -> Point:
+        return Point(self.network(batch)[:, 0])
 
     def precision_by_evidence(self, noise_std: float) -> float:
         """The prior precision of the highest marginal likelihood on the training rows."""
@@ -92,7 +95,7 @@ class Laplace(Method[LaplaceConfig]):
     def _fit_noise_and_prior(self, x: Tensor, y: Tensor) -> None:
         """Maximise the held-out likelihood, with the log precision held near the evidence's choice.
 
-        Held-out rows lie among the training rows, so they alone would often accept no doubt at all.
+        Held-out rows lie among the training rows, so alone they often accept no epistemic variance.
         """
         from scipy.optimize import minimize
 
@@ -138,8 +141,8 @@ class Laplace(Method[LaplaceConfig]):
 
         return sampled
 
-    def predict(self, x: Tensor) -> Predictive:
-        return self._predictor(self.network.embed(x))()
+    def predict_batch(self, batch: Batch) -> Predictive:
+        return self._predictor(self.network.embed(batch))()
 
 
 trainable = make_trainable(Laplace, LaplaceConfig)

@@ -2,8 +2,8 @@
 
     wₙ ~ N(0, I)        yₙ ~ N(f(true xₙ, wₙ), σ²)
 
-The function can bend w into noise of any shape. The bound is that of `parts.sampled_input_gp`, over
-draws of w and of the true inputs together.
+The function can bend w into noise of any shape. The bound is that of `parts.noisy_gp.sampled_inputs`,
+over draws of w and of the true inputs together.
 """
 
 from dataclasses import replace
@@ -11,9 +11,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from methods.core.gaussian import MIN_STD
+from methods.core.batch import Batch
+from methods.core.likelihood import MIN_STD
+from methods.core.loss import average
 from methods.core.noise import Noise, stratified_normal
 from methods.core.predictive.mixture import Mixture
 from methods.core.rows import Rows
@@ -36,18 +37,19 @@ class LatentCovariateGp(SampledInputGp[LatentCovariateGpConfig]):
             # The draws must cover w and the true inputs together. With too few, σ² takes up what they miss.
             self.train_samples *= 2
 
-    def draw(self, x: Tensor, noise: Noise, samples: int) -> Tensor:
-        latent = stratified_normal(noise, samples, self.config.latent_size).expand(-1, len(x), -1)
-        return torch.cat([self.true_inputs(x, noise, samples), latent], -1)
+    def draw(self, batch: Batch, noise: Noise, samples: int) -> Tensor:
+        latent = stratified_normal(noise, samples, self.config.latent_size).expand(-1, len(batch), -1)
+        return torch.cat([self.true_inputs(batch, noise, samples), latent], -1)
 
     def start(self, rows: Rows, trainer: Trainer) -> None:
         """Descent hardly leaves a function that ignores w, so it starts as the residuals' quantiles in w."""
         features, kernel = self.shape.features, self.prior.kernel.base_kernel
         padded = replace(rows, x=np.pad(rows.x, ((0, 0), (0, self.config.latent_size))))
         super().start(padded, trainer)
-        inputs, y = trainer.tensors(at_most(padded, _START_ROWS, self.seed))
-        x = functional.pad(inputs[:, :features], (0, features))
-        residuals = y - self._latent(inputs)[0]
+        some = trainer.batch(at_most(padded, _START_ROWS, self.seed))
+        inputs, y = some.x.clone(), some.y
+        exact = Batch(some.x[:, :features], y)
+        residuals = y - self._latent(inputs.double())[0]
         variance = residuals.square().mean() + (10 * MIN_STD) ** 2
         self.inducing_points[:, features:].normal_()
         inputs[:, features:].normal_()
@@ -59,14 +61,14 @@ class LatentCovariateGp(SampledInputGp[LatentCovariateGpConfig]):
                 lengthscale[:, features:] = start[0]
                 kernel.lengthscale = lengthscale
             self.prior.likelihood.noise = start[1] * variance
-            self.solve_q(inputs, y)
-            return float(self.loss(x, y, self.prediction_noise(x)))
+            self.solve_q(Batch(inputs, y))
+            return float(average(self.loss(exact, self.prediction_noise(y))))
 
         loss_from(min(_STARTS, key=loss_from))
 
-    def predict(self, x: Tensor) -> Mixture:  # type: ignore[override]
-        mixture = super().predict(x)
-        # The spread that w gives the means is noise, not doubt.
+    def predict_batch(self, batch: Batch) -> Mixture:
+        mixture = super().predict_batch(batch)
+        # The spread that w gives the means is aleatoric.
         parts = mixture.parts
         from_latent = mixture.means.var(0, correction=0) - parts["propagated_variance"]
         mixture.epistemic_variance = (parts["epistemic_variance"] - from_latent).clamp_min(0)

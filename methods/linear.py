@@ -9,7 +9,7 @@ n − 1 degrees of freedom and variance E[σ²]·(1 + 1/n + xᵀA⁻¹x).
 import torch
 from torch import Tensor
 
-from methods.core.gaussian import MIN_STD
+from methods.core.likelihood import MIN_STD
 from methods.core.method import Method
 from methods.core.predictive.student_t import StudentT
 from methods.core.rows import TrialData

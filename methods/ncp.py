@@ -1,7 +1,7 @@
 """A noise contrastive prior (Hafner et al. 2018).
 
 The mean's last layer has Gaussian weights, so the mean at x is N(m(x), v(x)). A prior on the outputs, not on
-the weights, asks for doubt at rows that noise has moved away from the data:
+the weights, asks for epistemic uncertainty at rows that noise has moved away from the data:
 
     x̃ = x + N(0, contrast_std²)
 
@@ -10,28 +10,18 @@ the weights, asks for doubt at rows that noise has moved away from the data:
 With input stds, the first term averages the likelihood over draws of the true x.
 """
 
-from dataclasses import replace
-from functools import partial
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from methods.core.backbones import Network
-from methods.core.gaussian import MIN_STD, GaussianOutput, burn_in, gaussian_nll
-from methods.core.method import Method
+from methods.core.batch import Batch
+from methods.core.likelihood import MIN_STD, gaussian_nll
+from methods.core.loss import Loss
 from methods.core.noise import Noise
 from methods.core.predictive.mixture import Mixture
-from methods.core.rows import TrialData
-from methods.core.stage import Stage
-from methods.core.training import Trainer
-from methods.parts.noisy_gp.true_inputs import (
-    ROUGH_SAMPLES,
-    TrueInputs,
-    marginal_nll,
-    mixture_with_parts,
-    without_stds,
-)
+from methods.parts.likelihood_network import LikelihoodNetwork
+from methods.parts.noisy_gp.true_inputs import ROUGH_SAMPLES, TrueInputs, marginal_nll, mixture_with_parts
 from methods.running.trainable import make_trainable
 from search_spaces.ncp import NcpConfig
 from search_spaces.space import Shape
@@ -55,11 +45,10 @@ def _layer(name: str, inputs: int, outputs: int) -> nn.Module:
     return (UncertainHead if name == "head" else nn.Linear)(inputs, outputs)
 
 
-class Ncp(Method[NcpConfig]):
+class Ncp(LikelihoodNetwork[NcpConfig]):
     def __init__(self, config: NcpConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed)
         self.true_inputs = TrueInputs(config, shape)
-        self.output = GaussianOutput()
         self.network = Network(config, shape, self.output.width, _layer)
 
     def moments(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -68,30 +57,27 @@ class Ncp(Method[NcpConfig]):
         mean, std = self.output(outputs)
         return mean, outputs[..., -1], std
 
-    def loss(self, x: Tensor, y: Tensor, noise: Noise) -> Tensor:
-        config, observed = self.config, x[None, :, : self.shape.features]
-        moved = observed + config.contrast_std * noise.row_normal(1, self.shape.features)
-        inputs = self.true_inputs(x, noise, config.input_samples) if self.shape.noisy else observed
-        mean, doubt, std = self.moments(torch.cat([moved, inputs]))
-        ratio = config.output_prior_std**2 / doubt[0]
-        kl = (ratio - ratio.log() - 1 + (mean[0] - y).square() / doubt[0]) / 2
-        nll = gaussian_nll(mean[1:], std[1:], y) + doubt[1:] / (2 * std[1:].square())
-        return (marginal_nll(nll) + config.contrast_weight * kl).mean()
+    def loss(self, batch: Batch, noise: Noise) -> Loss:
+        config, observed = self.config, batch.x[None]
+        perturbed = observed + config.contrast_std * noise.row_normal(1, self.shape.features)
+        inputs = self.true_inputs(batch, noise, config.input_samples) if self.shape.noisy else observed
+        mean, epistemic, std = self.moments(torch.cat([perturbed, inputs]))
+        ratio = config.output_prior_std**2 / epistemic[0]
+        kl = (ratio - ratio.log() - 1 + (mean[0] - batch.y).square() / epistemic[0]) / 2
+        nll = gaussian_nll(mean[1:], std[1:], batch.y) + epistemic[1:] / (2 * std[1:].square())
+        return Loss(marginal_nll(nll) + config.contrast_weight * kl)
 
-    def fit(self, data: TrialData, trainer: Trainer) -> None:
-        exact = replace(data, train=without_stds(data.train), val=without_stds(data.val), noisy=())
-        burn_in(self, self.network, self.output, self.config, exact, trainer)
-        roughly = partial(self._mixture, samples=min(ROUGH_SAMPLES, self.config.test_samples))
-        trainer.run(self, data, Stage("train", self.loss, self.config, trainer.epochs_left, roughly))
-
-    def _mixture(self, x: Tensor, samples: int) -> Mixture:
+    def _mixture(self, batch: Batch, samples: int) -> Mixture:
         # Without stds every draw is the same.
-        samples = samples if x[:, self.shape.features :].any() else 1
-        means, doubt, std = self.moments(self.true_inputs(x, self.prediction_noise(x), samples))
-        return mixture_with_parts(means, doubt, std.square(), means.var(0, correction=0))
+        samples = samples if batch.x_std_or_zero.any() else 1
+        means, epistemic, std = self.moments(self.true_inputs(batch, self.prediction_noise(batch.x), samples))
+        return mixture_with_parts(means, epistemic, std.square(), means.var(0, correction=0))
 
-    def predict(self, x: Tensor) -> Mixture:
-        return self._mixture(x, self.config.test_samples)
+    def predict_roughly(self, batch: Batch) -> Mixture:
+        return self._mixture(batch, min(ROUGH_SAMPLES, self.config.test_samples))
+
+    def predict_batch(self, batch: Batch) -> Mixture:
+        return self._mixture(batch, self.config.test_samples)
 
 
 trainable = make_trainable(Ncp, NcpConfig)

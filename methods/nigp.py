@@ -13,6 +13,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from methods.core.batch import Batch
 from methods.core.predictive.normal import Normal
 from methods.core.rows import TrialData
 from methods.core.training import Trainer
@@ -25,8 +26,9 @@ _START_STD = 0.05
 
 
 class Nigp(NoisyGp[NigpConfig]):
-    """The rows that it keeps are [features, stds, slopes]."""
+    saved_together = (("x", "x_std", "training_slopes"),)
 
+    training_slopes: Tensor
     is_learnt: Tensor
 
     def __init__(self, config: NigpConfig, shape: Shape, seed: int) -> None:
@@ -44,39 +46,33 @@ class Nigp(NoisyGp[NigpConfig]):
         variance = torch.where(std > 0, std, self.learnt_std).square().clamp_max(self.config.max_std**2)
         return (variance * slopes.square()).sum(-1)
 
-    def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        features, std, slopes = x.chunk(3, -1)
-        return features, self.prior.noise_variance + self.propagated(std, slopes)
+    def embed(self, batch: Batch) -> tuple[Batch, Tensor]:
+        slopes = self.training_slopes[batch.row_numbers]
+        return batch, self.prior.noise_variance + self.propagated(batch.x_std_or_zero, slopes)
 
     def slopes(self, features: Tensor) -> Tensor:
         """∇μ, [rows, features]."""
         with torch.enable_grad():
             blocks = [some.detach().requires_grad_() for some in features.split(ROWS_AT_ONCE)]
-            totals = ((self.weights @ self.covariance(self.points, some)).sum() for some in blocks)
+            totals = ((self.weights @ self.prior.covariance(self.x, some)).sum() for some in blocks)
             return torch.cat([torch.autograd.grad(*pair)[0] for pair in zip(totals, blocks, strict=True)])
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         self.start(data, trainer)
-        features, std = self.x.chunk(2, -1)
         # With no slopes yet, the first fit is a plain GP's.
-        self.x = torch.cat([features, std, torch.zeros_like(std)], -1)
+        self.training_slopes = torch.zeros_like(self.x)
         share = 1 / (self.config.rounds + 1)
         self.descend(data, trainer, "plain", share)
         for number in range(1, self.config.rounds + 1):
-            self.condition()
-            self.x = torch.cat([features, std, self.slopes(features)], -1)
+            self.derive_from_state()
+            self.training_slopes = self.slopes(self.x)
             self.cholesky = self.x.new_empty(0)
             self.descend(data, trainer, f"round{number}", share)
 
-    def predict(self, x: Tensor) -> Normal:
-        features, std = x.chunk(2, -1)
-        mean, variance = self.posterior(features, self.prior.variance(features))
-        return Normal(
-            mean,
-            epistemic=variance,
-            aleatoric=self.prior.noise_variance,
-            propagated=self.propagated(std, self.slopes(features)),
-        )
+    def predict_batch(self, batch: Batch) -> Normal:
+        mean, variance = self.posterior(batch, self.prior.variance(batch.x))
+        propagated = self.propagated(batch.x_std_or_zero, self.slopes(batch.x))
+        return Normal(mean, epistemic=variance, aleatoric=self.prior.noise_variance, propagated=propagated)
 
 
 trainable = make_trainable(Nigp, NigpConfig)

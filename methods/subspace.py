@@ -9,22 +9,20 @@ A Gaussian with a full covariance is fitted to that posterior by variational inf
 """
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from methods.core.backbones import Network
-from methods.core.gaussian import GaussianOutput, burn_in
-from methods.core.method import Method
+from methods.core.batch import Batch
+from methods.core.loss import Loss
 from methods.core.noise import Noise
 from methods.core.predictive.mixture import Mixture
-from methods.core.predictive.normal import Normal
 from methods.core.rows import TrialData
-from methods.core.stage import Stage
+from methods.core.stage import BatchStage
 from methods.core.training import Trainer
-from methods.parts.sampling.stochastic_weights import StochasticWeights
+from methods.parts.sampling.sgd_path import SgdPath
 from methods.running.trainable import make_trainable
-from methods.swag import is_snapshot
 from search_spaces.space import Shape
 from search_spaces.subspace import SubspaceConfig
 
@@ -69,77 +67,42 @@ class SubspacePosterior(nn.Module):
         return self.centre + (self.mean + standard_normal @ self.cholesky().T) @ self.directions
 
 
-class Subspace(Method[SubspaceConfig]):
+class Subspace(SgdPath[SubspaceConfig]):
     def __init__(self, config: SubspaceConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed)
-        self.output = GaussianOutput(constant=config.noise == "constant")
-        self.network = Network(config, shape, self.output.width)
-        self.weights = StochasticWeights(self.network.top(), config.stochastic_names)
         self.posterior = SubspacePosterior(len(self.weights.vector()), config.rank)
 
-    def loss(self, x: Tensor, y: Tensor, noise: Noise) -> Tensor:
-        return self.output.nll(self.network(x), y).mean()
-
-    def _loss_above_trunk(self, features: Tensor, y: Tensor, noise: Noise) -> Tensor:
-        return self.output.nll(self.network.from_features(features), y).mean()
-
-    def negative_elbo(self, features: Tensor, y: Tensor, noise: Noise) -> Tensor:
-        """For each row, and times the temperature."""
+    def negative_elbo(self, batch: Batch, noise: Noise) -> Loss:
+        """Times the temperature. `batch` has passed any trunk."""
         config = self.config
         # Opposite pairs cancel the largest part of the gradient's noise.
         half = noise.shared_normal(math.ceil(config.train_samples / 2), config.rank)
-        outputs = self.weights.outputs(self.posterior.weights(torch.cat([half, -half])), features)
+        outputs = self.weights.outputs(self.posterior.weights(torch.cat([half, -half])), batch.x)
         penalty = self.posterior.kl(config.prior_std) * (config.temperature / self.shape.rows)
-        return self.output.nll(outputs, y).mean() + penalty
+        return Loss(self.output.nll(outputs, batch), penalty)
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         config = self.config
-        snapshot_epochs, inference_epochs = (
-            max(1, round(share * trainer.epochs)) for share in (config.swag_share, config.inference_share)
-        )
-        burn_in(self, self.network, self.output, config, data, trainer)
-        epochs = trainer.epochs_left - snapshot_epochs - inference_epochs
-        trainer.run(self, data, Stage("train", self.loss, config, epochs, self._predict_without_doubt))
+        snapshot_epochs = max(1, round(config.swag_share * trainer.epochs))
+        inference_epochs = max(1, round(config.inference_share * trainer.epochs))
+        self.burn_in(data, trainer)
+        trainer.run(self, data, self.main_stage(trainer.epochs_left - snapshot_epochs - inference_epochs))
+
         data = self.network.embedded(data)
-        snapshots = self._follow_sgd(data, trainer, snapshot_epochs)
+        kept: list[Tensor] = []
+        trainer.run(self, data, replace(self.snapshot_stage(snapshot_epochs, kept.append), own_state=kept))
+        snapshots = torch.stack(kept)
         self.posterior.centre.copy_(snapshots.mean(0))
         self.posterior.directions.copy_(principal_directions(snapshots, config.rank))
+
         adam = config.model_copy(update={"lr": config.inference_lr, "optimizer": "adam"})
-        inference = Stage(
-            "inference", self.negative_elbo, adam, inference_epochs, parameters=self.posterior.parameters()
-        )
-        trainer.run(self, data, inference)
+        inference = BatchStage("inference", self.negative_elbo, adam, inference_epochs)
+        trainer.run(self, data, replace(inference, parameters=self.posterior.parameters()))
 
-    def _follow_sgd(self, data: TrialData, trainer: Trainer, epochs: int) -> Tensor:
-        """The snapshots, [count, weights]."""
-        snapshots: list[Tensor] = []
-
-        def take_snapshot(step: int, steps: int) -> None:
-            if is_snapshot(step, steps, self.config.snapshots):
-                snapshots.append(self.weights.vector())
-
-        sgd = self.config.model_copy(update={"lr": self.config.swag_lr, "optimizer": "sgd"})
-        stage = Stage(
-            "snapshots",
-            self._loss_above_trunk,
-            sgd,
-            epochs,
-            parameters=self.weights.parameters(),
-            cool_down=False,
-            after_step=take_snapshot,
-            own_state=snapshots,
-        )
-        trainer.run(self, data, stage)
-        return torch.stack(snapshots)
-
-    def _predict_without_doubt(self, x: Tensor) -> Normal:
-        mean, std = self.output(self.network(x))
-        return Normal(mean, aleatoric=std.square())
-
-    def predict(self, x: Tensor) -> Mixture:
-        draws = self.prediction_noise(x).shared_normal(self.config.test_samples, self.config.rank)
-        outputs = self.weights.outputs(self.posterior.weights(draws), self.network.embed(x))
-        return Mixture(*self.output(outputs))
+    def predict_batch(self, batch: Batch) -> Mixture:
+        draws = self.prediction_noise(batch.x).shared_normal(self.config.test_samples, self.config.rank)
+        outputs = self.weights.outputs(self.posterior.weights(draws), self.network.embed(batch))
+        return self.output.mixture(outputs)
 
 
 trainable = make_trainable(Subspace, SubspaceConfig)

@@ -13,17 +13,13 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from methods.core.backbones import Network
-from methods.core.gaussian import GaussianOutput, burn_in
-from methods.core.method import Method
+from methods.core.batch import Batch
 from methods.core.noise import Noise
 from methods.core.predictive.mixture import Mixture
-from methods.core.predictive.normal import Normal
 from methods.core.rows import TrialData
-from methods.core.stage import Stage
 from methods.core.training import Trainer
 from methods.parts.sampling.sampled_trunk import SampleStatistics
-from methods.parts.sampling.stochastic_weights import StochasticWeights
+from methods.parts.sampling.sgd_path import SgdPath
 from methods.running.trainable import make_trainable
 from search_spaces.space import Shape
 from search_spaces.swag import SwagConfig
@@ -63,50 +59,23 @@ class SwagPosterior(nn.Module):
         return self.mean + (diagonal + low_rank) / 2**0.5
 
 
-def is_snapshot(step: int, steps: int, snapshots: int) -> bool:
-    """Evenly spaced, and ending at the last step. With too few steps, each of them is one."""
-    return step * snapshots // steps > (step - 1) * snapshots // steps
-
-
-class Swag(Method[SwagConfig]):
+class Swag(SgdPath[SwagConfig]):
     def __init__(self, config: SwagConfig, shape: Shape, seed: int) -> None:
-        super().__init__(config, shape, seed)
-        self.output = GaussianOutput(constant=config.noise == "constant")
-        self.network = Network(config, shape, self.output.width)
-        sampled = self.network if config.samples_trunk else self.network.top()
-        self.weights = StochasticWeights(sampled, config.stochastic_names, config.samples_trunk)
+        super().__init__(config, shape, seed, config.samples_trunk)
         self.statistics = SampleStatistics() if config.samples_trunk else None
         self.posterior = SwagPosterior(len(self.weights.vector()), config.rank)
 
-    def loss(self, x: Tensor, y: Tensor, noise: Noise) -> Tensor:
-        return self.output.nll(self.network(x), y).mean()
-
-    def _loss_above_trunk(self, features: Tensor, y: Tensor, noise: Noise) -> Tensor:
-        return self.output.nll(self.network.from_features(features), y).mean()
-
     def fit(self, data: TrialData, trainer: Trainer) -> None:
-        config = self.config
-        snapshot_epochs = max(1, round(config.swag_share * trainer.epochs))
-        burn_in(self, self.network, self.output, config, data, trainer)
-        epochs = trainer.epochs_left - snapshot_epochs
-        trainer.run(self, data, Stage("train", self.loss, config, epochs, self._predict_without_doubt))
-        sgd = config.model_copy(update={"lr": config.swag_lr, "optimizer": "sgd"})
-        snapshots = Stage(
-            "snapshots",
-            self.loss if self.statistics else self._loss_above_trunk,
-            sgd,
-            snapshot_epochs,
-            parameters=self.weights.parameters(),
-            cool_down=False,
-            after_step=self._take_snapshot,
-        )
+        snapshot_epochs = max(1, round(self.config.swag_share * trainer.epochs))
+        self.burn_in(data, trainer)
+        trainer.run(self, data, self.main_stage(trainer.epochs_left - snapshot_epochs))
+        snapshots = self.snapshot_stage(snapshot_epochs, self.posterior.add)
         trainer.run(self, data if self.statistics else self.network.embedded(data), snapshots)
         if self.statistics:
-            x, _ = trainer.tensors(data.train)
-            some = x[:: math.ceil(len(x) / _REFRESH_ROWS)]
+            some = trainer.batch(data.train).at_most(_REFRESH_ROWS)
             # Strided, because neighbouring rows may be near copies, whose variance is too small.
             count = math.ceil(len(some) / _REFRESH_BATCH)
-            batches = [some[start::count] for start in range(count)]
+            batches = [some.take(slice(start, None, count)) for start in range(count)]
             self.statistics.refresh(self.network, self.weights, self._samples_in_turn(), batches)
 
     def _samples_in_turn(self) -> Iterator[Tensor]:
@@ -115,20 +84,13 @@ class Swag(Method[SwagConfig]):
         for start in range(0, count, 2):
             yield from self.posterior.sample(noise, min(2, count - start))
 
-    def _take_snapshot(self, step: int, steps: int) -> None:
-        if is_snapshot(step, steps, self.config.snapshots):
-            self.posterior.add(self.weights.vector())
-
-    def _predict_without_doubt(self, x: Tensor) -> Normal:
-        mean, std = self.output(self.network(x))
-        return Normal(mean, aleatoric=std.square())
-
-    def predict(self, x: Tensor) -> Mixture:
+    def predict_batch(self, batch: Batch) -> Mixture:
         if self.statistics:
-            outputs = self.statistics.outputs(self.network, self.weights, self._samples_in_turn(), x)
-            return Mixture(*self.output(outputs))
-        samples = self.posterior.sample(self.prediction_noise(x), self.config.test_samples)
-        return Mixture(*self.output(self.weights.outputs(samples, self.network.embed(x))))
+            outputs = self.statistics.outputs(self.network, self.weights, self._samples_in_turn(), batch)
+        else:
+            samples = self.posterior.sample(self.prediction_noise(batch.x), self.config.test_samples)
+            outputs = self.weights.outputs(samples, self.network.embed(batch))
+        return self.output.mixture(outputs)
 
 
 trainable = make_trainable(Swag, SwagConfig)

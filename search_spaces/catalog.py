@@ -5,9 +5,9 @@ import importlib
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, TypeVar, get_args
 
-import search_spaces
 from search_spaces.space import Config
 
 Family = Literal[
@@ -20,7 +20,7 @@ Family = Literal[
     "baseline",
     "plug-in",
 ]
-# What a method's spread accounts for: nothing, the model's doubt alone, or the noise too.
+# What a method's spread accounts for: nothing, epistemic uncertainty alone, or the noise too.
 Spread = Literal["none", "epistemic", "total"]
 ConfigClass = TypeVar("ConfigClass", bound=type[Config])
 
@@ -59,7 +59,7 @@ def register(
 
 @functools.cache
 def _import_spaces() -> None:
-    for module in pkgutil.iter_modules(search_spaces.__path__):
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         importlib.import_module(f"search_spaces.{module.name}")
 
 

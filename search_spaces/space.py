@@ -109,7 +109,7 @@ class Config(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
     # Hyperparameters in the target's units, which mean nothing for its logarithm.
     in_target_units: ClassVar[tuple[str, ...]] = ()
-    # Unless they are ignored, the method gets each row's features and then their stds.
+    # Whether the method reads the rows' `x_std`.
     input_std: ClassVar[InputStd] = "ignored"
     reads_images: ClassVar[bool] = False
     # How the mean depends on the features, which decides the rules that can propagate their noise.

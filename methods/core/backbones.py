@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from methods.core.batch import Batch, Inputs
 from methods.core.embedding import Embedding, TrunkFactory, plug_ins
 from methods.core.noise import Noise
 from methods.core.rows import TrialData
@@ -107,8 +108,14 @@ class Perceptron(nn.Module):
 class Network(Perceptron):
     """A perceptron on the rows of `shape`, above a trunk where images or `config.backbone` call for one.
 
-    The trunk runs once for all samples. A number for `shape` is that many inputs, and never a trunk.
-    `from_features` takes `feature_size` + `extra_inputs` columns.
+    Called on rows, it gives [(members or samples,) rows, outputs]. The trunk runs once for all samples.
+
+    Args:
+        shape: A number is that many inputs, and never a trunk.
+        outputs: The width of the last layer.
+        make_layer: Makes each layer. `stacked(members)` gives several networks in one.
+        dropout_rate: The chance that a hidden unit is dropped, in a call with `noise`.
+        extra_inputs: `from_features` takes this many columns after the `feature_size` that `embed` gives.
     """
 
     def __init__(
@@ -122,18 +129,19 @@ class Network(Perceptron):
     ) -> None:
         embedding, size = None, shape if isinstance(shape, int) else shape.features
         if isinstance(shape, Shape) and config.has_trunk(shape):
-            embedding = Embedding(
-                config, shape, make_layer.members if isinstance(make_layer, _Stacked) else None
-            )
+            members = make_layer.members if isinstance(make_layer, _Stacked) else None
+            embedding = Embedding(config, shape, members)
             size = embedding.size
         sizes = [size + extra_inputs, *[config.width] * config.depth, outputs]
         layers = [make_layer(name, *sizes[at : at + 2]) for at, name in enumerate(config.layer_names)]
         super().__init__(config, layers, dropout_rate)
         self.embedding, self.feature_size = embedding, size
 
-    def embed(self, x: Tensor) -> Tensor:
-        """What the first hidden layer reads. Without a trunk, that is `x`."""
-        return x if self.embedding is None else self.embedding(x)
+    def embed(self, inputs: Inputs) -> Tensor:
+        """What the first hidden layer reads. Without a trunk, that is the rows' features."""
+        if self.embedding is not None:
+            return self.embedding(inputs)
+        return inputs.x if isinstance(inputs, Batch) else inputs
 
     def top(self) -> Perceptron:
         """The same layers without the trunk."""
@@ -146,12 +154,12 @@ class Network(Perceptron):
             return data
         device = self.embedding.like.device
         train, val = (
-            replace(rows, x=self.embed(torch.tensor(rows.x, device=device)).cpu().numpy())
+            replace(rows, x=self.embed(Batch.of(rows, device)).cpu().numpy(), image=None)
             for rows in (data.train, data.val)
         )
         return replace(data, train=train, val=val, image=None, images=None)
 
-    def forward(self, x: Tensor, noise: Noise | None = None, samples: int = 1) -> Tensor:
+    def forward(self, x: Inputs, noise: Noise | None = None, samples: int = 1) -> Tensor:
         return self.from_features(self.embed(x), noise, samples)
 
 

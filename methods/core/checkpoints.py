@@ -79,7 +79,7 @@ class Checkpoints:
         last: bytes | None = None,
     ) -> None:
         self._interval, self._write = interval, write
-        earlier = _decode(last) if last else {"folds": [], "stages": [], "seconds": 0.0}
+        earlier: Snapshot = _decode(last) if last else {"folds": [], "stages": [], "seconds": 0.0}
         self.finished_folds: list[Snapshot] = earlier["folds"]
         self._to_replay: list[Snapshot] = earlier["stages"]
         self._finished_stages: list[Snapshot] = []

@@ -6,6 +6,7 @@ import math
 import signal
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import lightning
@@ -13,13 +14,15 @@ import torch
 from lightning.fabric.plugins.environments import LightningEnvironment
 from torch import Tensor, nn
 
+from methods.core.batch import Batch
 from methods.core.checkpoints import Snapshot, restore_generator
+from methods.core.loss import average
 from methods.core.monitor import Monitor
 from methods.core.noise import Noise
 from methods.core.optimizers import LeanAdam, make_optimizer, resume_state
 from methods.core.plan import Diverged, History, Precision, Pruned
 from methods.core.schedule import Schedule
-from methods.core.stage import Stage
+from methods.core.stage import BaseStage
 
 # Plain SGD blows up on a Gaussian NLL without it. Adam bounds its own steps.
 _SGD_MAX_NORM = 5.0
@@ -59,9 +62,8 @@ class Descent(lightning.LightningModule):
     def __init__(
         self,
         method: nn.Module,
-        stage: Stage,
-        x: Tensor,
-        y: Tensor,
+        stage: BaseStage,
+        rows: Batch,
         seed: int,
         monitor: Monitor | None,
         history: History,
@@ -78,21 +80,22 @@ class Descent(lightning.LightningModule):
         self._losses: list[Tensor] = []
         self.automatic_optimization = False
         self.method = method
-        self._stage, self._x, self._y, self._monitor, self._history = stage, x, y, monitor, history
-        self._precision, self._loss = precision, stage.loss
+        self._stage, self._monitor, self._history, self._precision = stage, monitor, history, precision
+        self._rows = rows if rows.weight is None else replace(rows, weight=rows.weight / rows.weight.mean())
+        self._loss = stage.loss_of
         if precision == "bf16":
             # Autocast leaves float64 alone, and so every GP solve.
-            self._loss = torch.autocast(x.device.type, torch.bfloat16)(stage.loss)
-        self._generator = torch.Generator(x.device).manual_seed(seed)
+            self._loss = torch.autocast(rows.x.device.type, torch.bfloat16)(stage.loss_of)
+        self._generator = torch.Generator(rows.x.device).manual_seed(seed)
         self._schedule = Schedule(stage.epochs, stage.cool_down)
-        self._batches = math.ceil(len(y) / stage.config.batch_size)
+        self._batches = math.ceil(len(rows) / stage.config.batch_size)
         self._members = stage.members.count if stage.members else 1
         chosen = method.parameters() if stage.parameters is None else stage.parameters
         self._trained = [parameter for parameter in chosen if parameter.requires_grad]
         self._verdict: Exception | None = None
 
     def run(self, lightning_options: dict[str, Any]) -> None:
-        device = self._x.device
+        device = self._rows.x.device
         options = {"accelerator": device.type, "devices": [device.index or 0] if device.type == "cuda" else 1}
         logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
         logging.getLogger("lightning.fabric").setLevel(logging.ERROR)
@@ -125,8 +128,9 @@ class Descent(lightning.LightningModule):
         }
 
     def on_train_start(self) -> None:
-        """The optimiser exists only now."""
-        saved, device = self._saved, self._y.device
+        """The optimiser and the other workers exist only now."""
+        self._rank, self._workers = self.global_rank, self.trainer.world_size
+        saved, device = self._saved, self._rows.x.device
         if saved is None:
             return
         self._epoch, self._order = saved["epoch"], saved["order"].to(device)
@@ -147,25 +151,19 @@ class Descent(lightning.LightningModule):
     def _run_epoch(self) -> None:
         optimizer = self.optimizers(use_pl_optimizer=False)
         stage, epoch = self._stage, self._epoch
-        rank, workers = self.global_rank, self.trainer.world_size
-        backward = self.manual_backward if workers > 1 else Tensor.backward
+        backward = self.manual_backward if self._workers > 1 else Tensor.backward
         update = optimizer.advance if isinstance(optimizer, LeanAdam) else optimizer.step
         if self._order is None:
             self._order = self._shuffled()
         batches, losses = self._order.tensor_split(self._batches, dim=-1), self._losses
-        for number, batch in enumerate(batches[len(losses) :], start=len(losses)):
+        for number, row_numbers in enumerate(batches[len(losses) :], start=len(losses)):
             self._before_step()
-            size = batch.shape[-1]
-            start, stop = size * rank // workers, size * (rank + 1) // workers
-            # A worker with no row must still join the step; its share of 0 cancels the row it borrows.
-            mine, share = slice(start, max(stop, start + 1)), (stop - start) * workers / size
-            rows = batch[..., mine]
-            loss = self._loss(self._x[rows], self._y[rows], Noise(self._generator, size, mine))
+            loss, share = self._my_loss(row_numbers)
             for parameter in self._trained:
                 parameter.grad = None
-            # Times the members, so that each gets the gradient it would get alone.
-            weight = share * self._members
-            backward(loss if weight == 1 else loss * weight)
+            # Times the members makes it their sum, so that each gets the gradient it would get alone.
+            factor = share * self._members
+            backward(loss if factor == 1 else loss * factor)
             if stage.config.optimizer == "sgd":
                 self._clip_gradients()
             for group in optimizer.param_groups:
@@ -177,10 +175,21 @@ class Descent(lightning.LightningModule):
         self._epoch, self._order, self._losses = epoch + 1, None, []
         self._end_epoch(epoch + 1, float(self.trainer.strategy.reduce(torch.stack(losses).mean())))
 
+    def _my_loss(self, row_numbers: Tensor) -> tuple[Tensor, float]:
+        """The mean loss of this worker's part of a step's rows, and its size over the workers' mean."""
+        size, rank, workers = row_numbers.shape[-1], self._rank, self._workers
+        start, stop = size * rank // workers, size * (rank + 1) // workers
+        # A worker with no row must still join the step; its share of 0 cancels the row it borrows.
+        mine = slice(start, max(stop, start + 1))
+        row_numbers = row_numbers[..., mine]
+        batch = replace(self._rows.take(row_numbers), row_numbers=row_numbers)
+        loss = self._loss(batch, Noise(self._generator, size, mine))
+        return average(loss, batch.weight), (stop - start) * workers / size
+
     def _shuffled(self) -> Tensor:
         """Row numbers, [rows] or [members, rows]."""
         orders = [
-            torch.randperm(len(self._y), generator=self._generator, device=self._y.device)
+            torch.randperm(len(self._rows), generator=self._generator, device=self._rows.x.device)
             for _ in range(self._members)
         ]
         return torch.stack(orders) if self._stage.members else orders[0]
@@ -190,12 +199,11 @@ class Descent(lightning.LightningModule):
         norms = torch.cat([gradient.reshape(self._members, -1) for gradient in gradients], dim=1).norm(dim=1)
         factors = (_SGD_MAX_NORM / norms).clamp(max=1)
         for gradient in gradients:
-            gradient.mul_(
-                factors.reshape(-1, *[1] * (gradient.dim() - 1)) if self._stage.members else factors[0]
-            )
+            shape = (-1, *[1] * (gradient.dim() - 1)) if self._stage.members else ()
+            gradient.mul_(factors.reshape(shape))
 
     def _agree(self, value: Tensor) -> Tensor:
-        if self.trainer.world_size > 1:
+        if self._workers > 1:
             torch.distributed.broadcast(value, src=0)
         return value
 
@@ -205,9 +213,7 @@ class Descent(lightning.LightningModule):
         try:
             if not math.isfinite(loss):
                 raise Diverged(f"the loss became {loss} in epoch {self._history.epochs}; try a lower lr")
-            self._history.curves.setdefault(f"{self._stage.name}_loss", []).append(
-                (self._history.epochs, loss)
-            )
+            self._history.record(f"{self._stage.name}_loss", loss)
             if self._monitor and self._monitor.is_due(epoch, self._schedule.end):
                 self._monitor.check(epoch, self._agree)
                 if epoch < self._schedule.end:

@@ -12,7 +12,7 @@ def avoid_compiled_kernels() -> None:
 
     The variable TORCH_DISABLE_NATIVE_JIT does the same, but only before torch is imported.
     """
-    torch.backends.python_native.triton.enabled = False
+    torch.backends.python_native.triton.enabled = False  # type: ignore[attr-defined]
 
 
 def checked_gpu() -> torch.device:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from methods.core.batch import Batch, Inputs, as_batch
 from methods.core.image_bank import ImageBank
 from methods.core.trunks import build_trunk
 from search_spaces.backbones import PERCEPTRONS, SMALL_CNN, is_timm
@@ -82,7 +83,7 @@ def flip_and_turn(pixels: Tensor) -> Tensor:
 
 
 class Embedding(nn.Module):
-    """[(members,) rows, columns] → [(members,) rows, `size`]: the trunk's features, then the row's others.
+    """Rows → [(members,) rows, `size`]: the trunk's features, and after an image's, the row's own.
 
     Only a gradient step augments images and moves batch norm. Any other call, also in train mode, gives each
     row's own features, in bounded memory.
@@ -101,31 +102,37 @@ class Embedding(nn.Module):
         # An image trunk stays in float32 when the rest predicts in float64; this follows it.
         self.register_buffer("like", torch.empty(0), persistent=False)
 
-    def trunk_inputs(self, x: Tensor) -> Tensor:
-        """The rows' pixels, or on a table the rows themselves."""
+    def trunk_inputs(self, batch: Batch) -> Tensor:
+        """The rows' pixels, or on a table their features."""
         if not self.image:
-            return x.to(self.like)
+            return batch.x.to(self.like)
         if self.images is None:
             raise RuntimeError("This model reads images: call show(images) first.")
-        return torch.tensor(self.images.pixels(x[:, -1].long().cpu().numpy())).to(self.like)
+        if batch.image is None:
+            raise RuntimeError("These rows have lost their images: give the network x as you were given it.")
+        return torch.tensor(self.images.pixels(batch.image.cpu().numpy())).to(self.like)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, inputs: Inputs) -> Tensor:
+        batch = as_batch(inputs)
         if not self.members:
-            return self._embed(self.trunk, x)
+            return self._embed(self.trunk, batch)
         slices = {name: tensor.unbind() for name, tensor in _tensors(self.trunk).items()}
         features = []
-        for member, rows in enumerate(x.expand(self.members, -1, -1)):
+        for member in range(self.members):
+            rows = batch.take(member) if batch.x.dim() == 3 else batch
             own = {name: parts[member] for name, parts in slices.items()}
             features.append(self._embed(partial(torch.func.functional_call, self.trunk, own), rows))
         return torch.stack(features)
 
-    def _embed(self, trunk: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    def _embed(self, trunk: Callable[[Tensor], Tensor], batch: Batch) -> Tensor:
         # One row has no batch statistics.
-        if self.training and torch.is_grad_enabled() and len(x) > 1:
-            inputs = self.trunk_inputs(x)
+        if self.training and torch.is_grad_enabled() and len(batch) > 1:
+            inputs = self.trunk_inputs(batch)
             features = trunk(flip_and_turn(inputs) if self.image and self.augment else inputs)
         else:
             with _at_rest(self.trunk):
-                features = torch.cat([trunk(self.trunk_inputs(rows)) for rows in x.split(self.rows_at_once)])
-        features = features.to(x.dtype)
-        return torch.cat([features, x[:, :-1]], dim=1) if self.image else features
+                features = torch.cat(
+                    [trunk(self.trunk_inputs(rows)) for rows in batch.split(self.rows_at_once)]
+                )
+        features = features.to(batch.x.dtype)
+        return torch.cat([features, batch.x], dim=1) if self.image else features

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 
 class ImageBank(Protocol):
-    """A row of an image set holds its other features, and then its image's number in a bank.
+    """A row of an image set holds only its image's number in a bank.
 
     So rows stay small, and are cut, shuffled and sent to workers like any table's.
     """

@@ -1,31 +1,23 @@
 """What every method is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from collections.abc import Mapping
+from typing import Any, Generic, Self, TypeVar
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from methods.core.columns import in_chunks
+from methods.core.batch import Batch, as_batch
 from methods.core.devices import avoid_compiled_kernels
 from methods.core.embedding import Embedding
 from methods.core.image_bank import ImageBank
-from methods.core.inputs import predict_rows
 from methods.core.kernel_posterior import KernelPosterior
-from methods.core.metrics import Column
 from methods.core.noise import Noise, PredictionNoise
 from methods.core.predictive.base import Predictive
-from methods.core.predictive.units import in_units
-from methods.core.rows import TargetScale, TrialData
-from methods.propagation.input_noise import InputNoise
-from search_spaces.propagation import Rule
+from methods.core.rows import TrialData
+from methods.core.training import Trainer
 from search_spaces.space import Config, Shape
-
-if TYPE_CHECKING:
-    from methods.core.training import Trainer
 
 ConfigT = TypeVar("ConfigT", bound=Config)
 State = dict[str, NDArray[Any]]
@@ -45,12 +37,16 @@ class Method(nn.Module, ABC, Generic[ConfigT]):
         self.config, self.shape, self.seed = config, shape, seed
 
     @abstractmethod
-    def fit(self, data: TrialData, trainer: "Trainer") -> None:
+    def fit(self, data: TrialData, trainer: Trainer) -> None:
         """Run the stages in order. The method is already on `trainer.device`."""
 
     @abstractmethod
     def predict(self, x: Tensor) -> Predictive:
         """The standardised target's distribution for `x` [rows, features]. Each row's is its own."""
+
+    def predict_batch(self, batch: Batch) -> Predictive:
+        """The same for rows with all their fields. Trials and saved models call this."""
+        return self.predict(batch.as_x())
 
     def show(self, images: ImageBank) -> None:
         """Where the rows' images are. A method that reads images needs this before `fit` or `predict`."""
@@ -65,6 +61,7 @@ class Method(nn.Module, ABC, Generic[ConfigT]):
         return None
 
     def prediction_noise(self, x: Tensor) -> Noise:
+        """Draws that every row and every call share, on the device and in the dtype of `x`."""
         return PredictionNoise(self.seed, like=x)
 
     def export_state(self) -> State:
@@ -77,6 +74,10 @@ class Method(nn.Module, ABC, Generic[ConfigT]):
                 owner, _, attribute = name.rpartition(".")
                 setattr(self.get_submodule(owner), attribute, buffer.new_empty(state[name].shape))
         self.load_state_dict(state)
+        self.derive_from_state()
+
+    def derive_from_state(self) -> None:
+        """Work out what `predict` needs, and is cheaper to recompute than to store."""
 
     @classmethod
     def build(cls, config: ConfigT, shape: Shape, seed: int) -> Self:
@@ -91,11 +92,9 @@ class Method(nn.Module, ABC, Generic[ConfigT]):
     ) -> Self:
         """A fitted method, ready to predict in float64. Image trunks, for speed, stay in float32."""
         # `state` holds every weight, so nothing is downloaded.
-        blank = (
-            config.model_copy(update={"pretrained": False})
-            if getattr(config, "pretrained", False)
-            else config
-        )
+        blank = config
+        if getattr(config, "pretrained", False):
+            blank = config.model_copy(update={"pretrained": False})
         method = cls.build(blank, shape, seed).to(device, torch.float64).eval()
         method.config = config
         for embedding in method._image_embeddings():
@@ -104,21 +103,12 @@ class Method(nn.Module, ABC, Generic[ConfigT]):
         method.import_state({name: t.double() if t.is_floating_point() else t for name, t in tensors.items()})
         return method
 
-    def tabulate(
-        self,
-        x: NDArray[np.floating],
-        scale: TargetScale,
-        columns_of: Callable[[Predictive, slice], dict[str, Column]],
-        rule: Rule | None = None,
-    ) -> dict[str, Column]:
-        """Join `columns_of(predictive in the target's units, its rows)` over `x`, in bounded memory."""
-        like = next(tensor for tensor in self.state_dict().values() if tensor.is_floating_point())
 
-        def chunk(rows: slice) -> dict[str, Column]:
-            inputs = torch.tensor(x[rows].copy()).to(like)
-            noise = (
-                InputNoise.independent(self.shape.noisy, inputs[:, self.shape.features :]) if rule else None
-            )
-            return columns_of(in_units(predict_rows(self, inputs, rule, noise), scale), rows)
+class BatchMethod(Method[ConfigT]):
+    """A method that may read more of a row than its features: their stds, or its image."""
 
-        return in_chunks(len(x), chunk)
+    @abstractmethod
+    def predict_batch(self, batch: Batch) -> Predictive: ...
+
+    def predict(self, x: Tensor) -> Predictive:
+        return self.predict_batch(as_batch(x))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from methods.core.batch import Batch
 from methods.core.checkpoints import Snapshot
 from methods.core.columns import ROWS_AT_ONCE
 from methods.core.metrics import INTERVAL_LEVEL, POINT_METRICS
@@ -13,7 +14,7 @@ from methods.core.plan import History, Pruned, TrialPlan
 from methods.core.predictive.base import Predictive
 from methods.core.predictive.units import in_units
 from methods.core.rows import TrialData
-from methods.core.stage import Predict, Stage
+from methods.core.stage import BaseStage
 
 _MOST_ROWS = 2048
 _MOST_CHECKS = 60
@@ -43,20 +44,19 @@ class Monitor:
     def __init__(
         self,
         method: nn.Module,
-        stage: Stage,
+        stage: BaseStage,
         data: TrialData,
         plan: TrialPlan,
         history: History,
         device: torch.device,
         pruning_thresholds: Callable[[], dict[str, float]],
     ) -> None:
-        assert stage.predict is not None
         self._pruning_thresholds = pruning_thresholds
-        self._method, self._stage, self._predict = method, stage, stage.predict
+        self._method, self._stage = method, stage
         self._plan, self._history, self._scale = plan, history, data.target_scale
-        every = math.ceil(len(data.val) / _MOST_ROWS)
-        self._x = torch.tensor(data.val.x[::every], device=device)
-        self._y = torch.tensor(self._scale.to_units(data.val.y[::every]), device=device)
+        rows = data.val.take(slice(None, None, math.ceil(len(data.val) / _MOST_ROWS)))
+        self._rows = Batch.of(rows, device)
+        self._y = torch.tensor(self._scale.to_units(rows.y), device=device)
         self._interval = max(1, stage.epochs // _MOST_CHECKS)
         self._best_score, self._best_epoch = math.inf, 0
         self._kept_scores = torch.tensor(math.inf, device=device, dtype=torch.float64)
@@ -83,16 +83,13 @@ class Monitor:
         self._keep_best(agree(self._score(members.predict)[1]) if members else scores)
         self._method.train()
         score = float(scores)
-        if math.isfinite(score):
-            key = f"{self._stage.name}_val_{metric}"
-            self._history.curves.setdefault(key, []).append((self._history.epochs, score))
+        self._history.record(f"{self._stage.name}_val_{metric}", score)
         if score < self._best_score:
             self._best_score, self._best_epoch = score, epoch
 
     def out_of_patience(self, epoch: int) -> bool:
-        return self._plan.early_stopping and epoch - self._best_epoch >= max(
-            5, _PATIENCE * self._stage.epochs
-        )
+        patience = max(5, _PATIENCE * self._stage.epochs)
+        return self._plan.early_stopping and epoch - self._best_epoch >= patience
 
     def prune_if_behind(self, epoch: int, agree: Callable[[Tensor], Tensor]) -> None:
         if not self._stage.prunable or not math.isfinite(self._best_score):
@@ -110,14 +107,19 @@ class Monitor:
         if self._kept_scores.isfinite().any():
             self._method.load_state_dict(self._kept)
 
+    def _predict(self, batch: Batch) -> Predictive:
+        assert self._stage.predict is not None
+        return self._stage.predict(self._stage.predict_input(batch))
+
     @torch.no_grad()
-    def _score(self, predict: Predict) -> tuple[str, Tensor]:
-        losses = []
-        for x, y in zip(self._x.split(ROWS_AT_ONCE), self._y.split(ROWS_AT_ONCE), strict=True):
-            predictive = in_units(predict(x), self._scale)
-            metric, terms = _row_losses(self._plan.metric, predictive, y)
+    def _score(self, predict: Callable[[Batch], Predictive]) -> tuple[str, Tensor]:
+        """The metric's name, and its value: one number, or one for each member."""
+        losses, weight = [], self._rows.weight
+        for batch, y in zip(self._rows.split(ROWS_AT_ONCE), self._y.split(ROWS_AT_ONCE), strict=True):
+            metric, terms = _row_losses(self._plan.metric, in_units(predict(batch), self._scale), y)
             losses.append(terms)
-        mean = torch.cat(losses, -1).mean(-1)
+        terms = torch.cat(losses, -1)
+        mean = terms.mean(-1) if weight is None else (terms * weight).sum(-1) / weight.sum()
         return metric, mean.sqrt() if metric == "rmse" else mean
 
     def _keep_best(self, scores: Tensor) -> None:

@@ -28,7 +28,8 @@ class LeanAdam(torch.optim.Optimizer):
         """`step`, without its profiler hooks."""
         with torch.no_grad():
             for group, moments in zip(self.param_groups, self._moments, strict=True):
-                if active := [(p, p.grad, *state) for p, *state in moments if p.grad is not None]:
+                active = [(p, p.grad, *state) for p, *state in moments if p.grad is not None]
+                if active:
                     weights, gradients, means, squares, steps = map(list, zip(*active, strict=True))
                     adam(
                         *(weights, gradients, means, squares, [], steps),

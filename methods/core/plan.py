@@ -1,5 +1,6 @@
 """What a trial is told, and what it answers. This module needs no torch."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -48,6 +49,11 @@ class History:
     # Metric key → (epoch, value) points.
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
     checkpoints: dict[str, float] = field(default_factory=dict)
+
+    def record(self, key: str, value: float) -> None:
+        """Add a point to a curve, unless it is not finite: the ledger's JSON has no such number."""
+        if math.isfinite(value):
+            self.curves.setdefault(key, []).append((self.epochs, value))
 
     def snapshot(self) -> dict[str, Any]:
         curves = {key: list(points) for key, points in self.curves.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from methods.core.image_bank import ImageBank
 from search_spaces.propagation import Rule
 from search_spaces.space import ImageShape, Shape
+
+# The target of rows that are to be predicted.
+NO_TARGET: Any = None
 
 
 @dataclass(frozen=True)
@@ -41,28 +44,40 @@ class TargetScale:
 
 @dataclass(frozen=True)
 class Rows:
-    """Standardised features `x` [rows, features] and target `y` [rows].
+    """Some rows as a method sees them. A field that does not apply is None.
 
-    `groups` [rows] numbers the sets of rows that must stay together when rows are cut.
+    Attributes:
+        x: The standardised features, [rows, features].
+        y: The standardised target, [rows].
+        groups: Numbers the sets of rows that must stay together when rows are cut, [rows].
+        x_std: Each feature's known noise, standardised, and 0 where none was given, [rows, features].
+        image: Each row's number in an `ImageBank`, [rows].
+        y_std: The target's known noise, standardised, [rows].
+        weight: How much each row counts beside the others, [rows].
     """
 
     x: NDArray[np.float32]
-    y: NDArray[np.float64]
+    y: NDArray[np.float64] = NO_TARGET
     groups: NDArray[np.int64] | None = None
+    x_std: NDArray[np.float32] | None = None
+    image: NDArray[np.int64] | None = None
+    y_std: NDArray[np.float64] | None = None
+    weight: NDArray[np.float64] | None = None
 
     def __len__(self) -> int:
-        return len(self.y)
+        return len(self.x)
 
-    def take(self, index: NDArray[np.integer] | NDArray[np.bool_]) -> "Rows":
-        return Rows(self.x[index], self.y[index], None if self.groups is None else self.groups[index])
+    def _arrays(self) -> dict[str, Any]:
+        return {name: values for name, values in vars(self).items() if values is not None}
 
-    def join(self, other: "Rows") -> "Rows":
-        groups = (
-            None
-            if self.groups is None or other.groups is None
-            else np.concatenate([self.groups, other.groups])
-        )
-        return Rows(np.concatenate([self.x, other.x]), np.concatenate([self.y, other.y]), groups)
+    def take(self, index: slice | NDArray[np.integer] | NDArray[np.bool_]) -> Self:
+        return replace(self, **{name: values[index] for name, values in self._arrays().items()})
+
+    def join(self, other: Self) -> Self:
+        """These rows, and then `other`, which has the same fields."""
+        theirs = other._arrays()
+        joined = {name: np.concatenate([values, theirs[name]]) for name, values in self._arrays().items()}
+        return replace(self, **joined)
 
     def cut(self, fraction: float, seed: int) -> tuple["Rows", "Rows"]:
         """The rest, and a random `fraction` of the rows in whole groups. Neither is empty."""
@@ -76,6 +91,8 @@ class Rows:
 
 @dataclass(frozen=True)
 class TrialData:
+    """The `train` and `val` rows, standardised, and the `target_scale` that undoes that."""
+
     train: Rows
     val: Rows
     target_scale: TargetScale
@@ -83,18 +100,17 @@ class TrialData:
     folds: NDArray[np.int64] | None = field(default=None, kw_only=True)
     # False in a refit. A method that calibrates on the val rows must then hold out its own.
     val_is_held_out: bool = field(default=True, kw_only=True)
-    # The features whose noise is known. If there are any, `x` holds stds: see `methods.core.inputs`.
+    # The features whose noise is known. If there are any, the rows have an `x_std`.
     noisy: tuple[int, ...] = field(default=(), kw_only=True)
     # How that noise is carried through a method that does not account for it.
     propagation: Rule | None = field(default=None, kw_only=True)
-    # With images, the last column of `x` numbers each row's image in `images`.
+    # With images, each row's `image` is its number in `images`.
     image: ImageShape | None = field(default=None, kw_only=True)
     images: ImageBank | None = field(default=None, kw_only=True)
 
     @property
     def shape(self) -> Shape:
-        rows, columns = self.train.x.shape
-        return Shape(rows, columns // 2 if self.noisy else columns - bool(self.image), self.noisy, self.image)
+        return Shape(len(self.train), self.train.x.shape[1], self.noisy, self.image)
 
     def cv_splits(self) -> Iterator["TrialData"]:
         """What each of a trial's models sees: this split, or each fold in turn as the validation rows."""

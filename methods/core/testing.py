@@ -15,11 +15,12 @@ import pytest
 import torch
 
 from methods.core.columns import prediction_columns, scored_columns
-from methods.core.method import Method, State
+from methods.core.method import Method
 from methods.core.metrics import Column, summarise
 from methods.core.plan import Outcome, TrialPlan
 from methods.core.rows import Rows, TargetScale, TrialData
 from methods.core.training import Trainer
+from methods.running.predicting import tabulate
 from methods.running.trainable import method_class
 from methods.running.trial import fit, run_trial
 from search_spaces.catalog import all_methods
@@ -30,15 +31,19 @@ _SLIGHT_STD = 0.02
 _COSINE_NOISE = 0.1
 
 
-def _as_matrix(x: Column, x_std: Column | None) -> Column:
-    return np.column_stack([x] if x_std is None else [x, x_std])
+def as_rows(x: Column, x_std: Column | None = None, dtype: type = np.float64) -> Rows:
+    """Rows with no target. `x` and `x_std` are [rows, features], or [rows] for one feature."""
+    matrices: Any = [
+        None if values is None else np.column_stack([values]).astype(dtype) for values in (x, x_std)
+    ]
+    return Rows(matrices[0], x_std=matrices[1])
 
 
 def as_trial_data(x: Column, y: Column, val_fraction: float = 0.2, x_std: Column | None = None) -> TrialData:
     """The first rows train and the last validate. The target is standardised; `x` is left as it is."""
     cut = len(y) - round(val_fraction * len(y))
     scale = TargetScale.fit(y[:cut])
-    rows = Rows(_as_matrix(x, x_std).astype(np.float32), scale.standardise(y))
+    rows = replace(as_rows(x, x_std, np.float32), y=scale.standardise(y))
     noisy = () if x_std is None else tuple(np.flatnonzero(x_std.reshape(len(y), -1).any(0)).tolist())
     return TrialData(rows.take(np.arange(cut)), rows.take(np.arange(cut, len(y))), scale, noisy=noisy)
 
@@ -51,7 +56,7 @@ def suited_to(name: str, data: TrialData) -> TrialData:
     def with_std(rows: Rows) -> Rows:
         std = np.zeros_like(rows.x)
         std[:, 0] = _SLIGHT_STD
-        return replace(rows, x=np.hstack([rows.x, std]))
+        return replace(rows, x_std=std)
 
     return replace(data, train=with_std(data.train), val=with_std(data.val), noisy=(0,))
 
@@ -81,28 +86,24 @@ class Fitted:
     method: Method
     scale: TargetScale
 
-    def predict(self, x: Column, level: float = 0.9, x_std: Column | None = None) -> dict[str, Column]:
+    def predict(self, x: Column | Rows, level: float = 0.9, x_std: Column | None = None) -> dict[str, Column]:
         """The prediction columns, in the target's units."""
-        x = _as_matrix(x, x_std)
-        return self.method.tabulate(
-            x, self.scale, lambda predictive, _: prediction_columns(predictive, level)
-        )
+        rows = x if isinstance(x, Rows) else as_rows(x, x_std)
+        return tabulate(self.method, rows, self.scale, lambda p, _: prediction_columns(p, level))
 
-    def score(self, x: Column, y: Column, x_std: Column | None = None) -> dict[str, Any]:
-        x = _as_matrix(x, x_std)
-        return summarise(self.method.tabulate(x, self.scale, lambda p, rows: scored_columns(p, y[rows])))
+    def score(self, x: Column | Rows, y: Column, x_std: Column | None = None) -> dict[str, Any]:
+        rows = x if isinstance(x, Rows) else as_rows(x, x_std)
+        return summarise(tabulate(self.method, rows, self.scale, lambda p, some: scored_columns(p, y[some])))
 
 
 def fit_method(name: str, data: TrialData, epochs: int, seed: int = 0, **pins: Any) -> Fitted:
     """One trial of the defaults with `pins`, without Ray."""
     trainer = Trainer(TrialPlan(seed=seed, epochs=epochs), len(data.train))
-    return Fitted(
-        fit(method_class(name), all_methods()[name].config(**pins), suited_to(name, data), trainer)[0],
-        data.target_scale,
-    )
+    method, _ = fit(method_class(name), all_methods()[name].config(**pins), suited_to(name, data), trainer)
+    return Fitted(method, data.target_scale)
 
 
-def assert_noise_and_doubt_are_told_apart(name: str, epochs: int, seed: int) -> None:
+def assert_aleatoric_and_epistemic_are_told_apart(name: str, epochs: int, seed: int) -> None:
     """On two periods of y = cos(2x) plus noise, with the method's defaults."""
     rng = np.random.default_rng(seed)
     x = rng.uniform(-np.pi, np.pi, 300)
@@ -141,27 +142,24 @@ def sample_configs(name: str, shape: Shape, count: int, corners: bool = False) -
 
 
 @functools.cache
-def _best_of_three(name: str, epochs: int, curvature: float) -> tuple[Fitted, State]:
+def _best_of_three(name: str, epochs: int, curvature: float) -> Fitted:
     problem = KnownProblem.draw(1500, 0, curvature)
     data = suited_to(name, as_trial_data(problem.x, problem.y))
     shape = data.shape
     finished: list[tuple[float, Config, Outcome]] = []
     for config in [all_methods()[name].config(), *sample_configs(name, shape, 2)]:
-        pruning_thresholds = finished[0][2].history.checkpoints if finished else {}
-        outcome = run_trial(
-            method_class(name),
-            config,
-            data,
-            TrialPlan(epochs=epochs, pruning_thresholds=pruning_thresholds),
-            CPU,
+        plan = TrialPlan(
+            epochs=epochs, pruning_thresholds=finished[0][2].history.checkpoints if finished else {}
         )
+        outcome = run_trial(method_class(name), config, data, plan, CPU)
         assert outcome.state != "failed", outcome.error
-        if (score := outcome.val.get("crps")) is not None:
+        score = outcome.val.get("crps")
+        if score is not None:
             finished.append((score, config, outcome))
     _, config, outcome = min(finished, key=lambda trial: trial[0])
     assert outcome.models
     method = method_class(name).restore(config, shape, 0, outcome.models[0].state)
-    return Fitted(method, data.target_scale), outcome.models[0].state
+    return Fitted(method, data.target_scale)
 
 
 def _assert_same(first: dict[str, Column], second: dict[str, Column]) -> None:
@@ -182,7 +180,7 @@ class MethodContract:
 
     @property
     def fitted(self) -> Fitted:
-        return _best_of_three(self.name, self.epochs, self.curvature)[0]
+        return _best_of_three(self.name, self.epochs, self.curvature)
 
     @property
     def spread(self) -> str:
@@ -197,13 +195,16 @@ class MethodContract:
             assert 0.84 <= scores["coverage"] <= 0.96
             assert None not in scores.values()
 
-    def test_reloads_to_the_same_predictions(self) -> None:
-        method, x = self.fitted.method, self.unseen.x[:50]
-        torch.manual_seed(12345)
-        state = _best_of_three(self.name, self.epochs, self.curvature)[1]
+    def test_the_restored_model_predicts_what_the_trained_one_does(self) -> None:
+        data, kind = suited_to(self.name, self.small), method_class(self.name)
+        trained = kind.build(all_methods()[self.name].config(), data.shape, seed=3)
+        trained.fit(data, Trainer(TrialPlan(seed=3, epochs=4), len(data.train)))
+        state = trained.export_state()
         assert all(value.dtype != object for value in state.values())
-        reloaded = type(method).restore(method.config, method.shape, method.seed, state)
-        _assert_same(Fitted(reloaded, self.fitted.scale).predict(x), self.fitted.predict(x))
+        restored = kind.restore(trained.config, data.shape, trained.seed, state)
+        trained.double().eval().derive_from_state()
+        first, second = Fitted(trained, data.target_scale), Fitted(restored, data.target_scale)
+        _assert_same(first.predict(data.val), second.predict(data.val))
 
     def test_it_can_be_pickled_as_scikit_learn_users_do(self) -> None:
         x = self.unseen.x[:20]
@@ -223,7 +224,8 @@ class MethodContract:
         if "std" in wide:
             bounds = np.stack([wide["lower"], narrow["lower"], narrow["upper"], wide["upper"]])
             assert (np.diff(bounds, axis=0) >= 0).all()
-        if parts := [wide[name] for name in wide if name.endswith("_std")]:
+        parts = [wide[name] for name in wide if name.endswith("_std")]
+        if parts:
             np.testing.assert_allclose(np.square(parts).sum(0), wide["std"] ** 2, rtol=1e-9)
 
     def test_a_seed_repeats_a_trial_whatever_ran_before(self) -> None:
@@ -254,5 +256,5 @@ class MethodContract:
         assert outcome.models, outcome.error
         method = method_class(self.name).restore(config, data.shape, 0, outcome.models[0].state)
         y = data.target_scale.to_units(data.val.y)
-        scores = Fitted(method, data.target_scale).score(data.val.x.astype(float), y)
+        scores = Fitted(method, data.target_scale).score(data.val, y)
         assert scores["crps"] == pytest.approx(outcome.val["crps"], rel=1e-5)

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from methods.core.batch import Batch
 from methods.core.checkpoints import Checkpoints, Snapshot, global_generator, restore_generator
 from methods.core.monitor import Monitor
 from methods.core.plan import History, TrialPlan, default_epochs
 from methods.core.rows import Rows, TrialData
-from methods.core.stage import Stage
+from methods.core.stage import BaseStage
 
 _FOLD_SEED_STEP = 1_000_003
 
@@ -55,17 +56,18 @@ class Trainer:
     def epochs_left(self) -> int:
         return max(1, self.epochs - self.history.epochs)
 
-    def tensors(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        """x [rows, features] and y [rows], in float32 on the device. Never write to them.
-
-        On a CPU, x is the rows' own memory, which all of a node's trials share.
-        """
+    def batch(self, rows: Rows) -> Batch:
+        """In float32 on the device. On a CPU, `x` is the rows' own memory, which a node's trials share."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            x = torch.as_tensor(rows.x, dtype=torch.float32, device=self.device)
-        return x, torch.tensor(rows.y, dtype=torch.float32, device=self.device)
+            return Batch.of(rows, self.device, copy=False)
 
-    def run(self, method: nn.Module, data: TrialData, stage: Stage) -> None:
+    def tensors(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        """Only x [rows, features] and y [rows], as a `Stage` gets them. Never write to them."""
+        batch = self.batch(rows)
+        return batch.as_x(), batch.y
+
+    def run(self, method: nn.Module, data: TrialData, stage: BaseStage) -> None:
         """Descend on `data.train`, and leave `method` in eval mode at its best epoch on `data.val`."""
         if stage.epochs > 0:
             # Before a checkpoint moves the count of epochs.
@@ -79,7 +81,7 @@ class Trainer:
         method.eval()
 
     def _descend(
-        self, method: nn.Module, data: TrialData, stage: Stage, seed: int, saved: Snapshot | None
+        self, method: nn.Module, data: TrialData, stage: BaseStage, seed: int, saved: Snapshot | None
     ) -> None:
         # Lightning takes seconds to import, and prediction does not need it.
         from methods.core.descent import Descent
@@ -92,15 +94,15 @@ class Trainer:
         monitor = None
         if stage.predict:
             monitor = Monitor(method, stage, data, self.plan, self.history, self.device, self._thresholds)
-        x, y = self.tensors(data.train)
+        rows = self.batch(data.train)
         descent = Descent(
-            method, stage, x, y, seed, monitor, self.history, self.plan.precision, before_step, saved
+            method, stage, rows, seed, monitor, self.history, self.plan.precision, before_step, saved
         )
         descent.run(self._lightning_options())
         if monitor:
             monitor.restore_best()
 
-    def _snapshot(self, method: nn.Module, stage: Stage) -> Snapshot:
+    def _snapshot(self, method: nn.Module, stage: BaseStage) -> Snapshot:
         """What a stage has changed, apart from its descent."""
         own = stage.own_state
         return {
@@ -110,7 +112,7 @@ class Trainer:
             "own": own.get_state() if isinstance(own, torch.Generator) else list(own or []),
         }
 
-    def _resume(self, method: nn.Module, stage: Stage, saved: Snapshot) -> None:
+    def _resume(self, method: nn.Module, stage: BaseStage, saved: Snapshot) -> None:
         method.load_state_dict(saved["weights"])
         self.history.resume(saved["history"])
         restore_generator(global_generator(self.device), saved["generator"])

@@ -3,19 +3,28 @@
 import os
 import socket
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from methods.core.checkpoints import Checkpoints
 from methods.core.columns import join_columns, scored_columns
-from methods.core.inputs import as_seen_by
+from methods.core.likelihood import Likelihood
 from methods.core.method import Method, State
 from methods.core.metrics import Column, as_loss, summarise
 from methods.core.plan import Diverged, FittedState, Outcome, Pruned, TrialPlan, default_epochs
 from methods.core.rows import TrialData
 from methods.core.training import Trainer
+from methods.running.predicting import tabulate
 from search_spaces.space import Config
+
+
+def _as_seen_by(config: Config, data: TrialData) -> TrialData:
+    """A method that ignores the features' stds does not get them."""
+    if config.input_std != "ignored":
+        return data
+    return replace(data, train=replace(data.train, x_std=None), val=replace(data.val, x_std=None), noisy=())
 
 
 def fit(
@@ -26,13 +35,16 @@ def fit(
     if violation := config.constraint_violation(shape):
         raise ValueError(violation)
     method = method_class.build(config, shape, seed).to(trainer.device)
+    for module in method.modules():
+        if isinstance(module, Likelihood):
+            module.check(data)
     if data.images is not None:
         method.show(data.images)
         trainer.epochs = trainer.plan.epochs or default_epochs(shape.rows, images=True)
     # For libraries that draw from the global generator.
     with torch.random.fork_rng(devices=[trainer.device] if trainer.device.type == "cuda" else []):
         torch.manual_seed(seed)
-        method.fit(as_seen_by(config, data), trainer)
+        method.fit(_as_seen_by(config, data), trainer)
     state = method.export_state()
     restored = method_class.restore(config, shape, seed, state, trainer.device)
     if data.images is not None:
@@ -66,8 +78,9 @@ def cross_validate(
 
 def _validation_columns(method: Method, data: TrialData) -> dict[str, Column]:
     y = data.target_scale.to_units(data.val.y)
-    return method.tabulate(
-        data.val.x,
+    return tabulate(
+        method,
+        data.val,
         data.target_scale,
         lambda predictive, rows: scored_columns(predictive, y[rows]),
         data.propagation,

@@ -10,7 +10,6 @@ import pandas as pd
 import torch
 
 from methods.core.plan import Outcome
-from methods.core.rows import Rows
 from methods.running.trainable import method_class
 from methods.running.trial import run_trial
 from sweep.common.errors import InputError, SweepError, warn_of
@@ -39,8 +38,7 @@ def _plan_without_test_rows(options: LaunchOptions) -> Plan:
     dataset = with_images(plan.dataset)
     # Trials are never shown test images, and folds are drawn from the train and val rows alone.
     if not (options.split_column or options.folds or dataset.image):
-        test = dataset.held_out["test"]
-        spare = Rows(test.x, dataset.target_scale.standardise(test.y), test.groups)
+        spare = dataset.held_out["test"].standardised(dataset.target_scale)
         dataset = dataclasses.replace(dataset, val=dataset.val.join(spare))
     return dataclasses.replace(plan, dataset=dataset)
 

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from methods.core.rows import Rows, TargetScale
+from methods.core.rows import TargetScale
 from sweep.common.errors import InputError, invalid_option
 from sweep.common.plugins import with_registered_data
 from sweep.data.builtin import BUILT_IN
@@ -43,7 +43,7 @@ def load_data(data: str | Path | pd.DataFrame = "storms", **flags: Any) -> Datas
 
 
 def build_dataset(data: str | Path | pd.DataFrame, options: DataOptions) -> Dataset:
-    """Images are only surveyed. `with_images` decodes them, and fills in their columns."""
+    """Images are only surveyed. `with_images` decodes them, and gives each row its own."""
     # A subclass's other fields must not reach `settings`, or the workers that a Dataset is sent to.
     options = DataOptions(**{name: getattr(options, name) for name in DataOptions.model_fields})
     named = [
@@ -95,17 +95,19 @@ def build_dataset(data: str | Path | pd.DataFrame, options: DataOptions) -> Data
     scale = TargetScale.fit(y[train], options.target_transform)
     # Encoded in the order of the splits, so that each split is a view and not a copy.
     order = {name: np.flatnonzero(split == name) for name in (*SPLITS, "calibration") if name in split}
-    x = encoder.transform(table, kept[np.concatenate(list(order.values()))])
+    encoded = encoder.transform(table, kept[np.concatenate(list(order.values()))])
     encoder.decimal_commas = "," in table.marks_read
     image, image_set = None, None
     if options.image_column:
         image, image_set = survey_images(table, options, {name: kept[index] for name, index in order.items()})
-        encoder, x = encoder.model_copy(update={"image": image}), np.pad(x, ((0, 0), (0, image.width)))
-    blocks = np.split(x, np.cumsum([len(index) for index in order.values()])[:-1])
-    whole = HeldOut(kept, x[:, :0], y[kept], groups, times)
-    parts = {
-        name: replace(whole.take(order[name]), x=block) for name, block in zip(order, blocks, strict=True)
-    }
+        encoder = encoder.model_copy(update={"image": image})
+        encoded = replace(encoded, x=np.pad(encoded.x, ((0, 0), (0, image.width))))
+    whole = HeldOut(encoded.x[:, :0], y[kept], groups, row=kept, times=times)
+    start, parts = 0, {}
+    for name, index in order.items():
+        block = encoded.take(slice(start, start + len(index)))
+        parts[name] = replace(whole.take(index), x=block.x, x_std=block.x_std)
+        start += len(index)
     training, calibration = parts.pop("train"), parts.pop("calibration", None)
     tuning_rows = np.concatenate([np.flatnonzero(split == name) for name in ("train", "val")])
     slices = dict(slice_labels(table, spec, train) for spec in options.slice)
@@ -113,12 +115,9 @@ def build_dataset(data: str | Path | pd.DataFrame, options: DataOptions) -> Data
     if brings and not slices:
         slices = {"category": bins(y, list(brings.class_edges), brings.classes)}
 
-    def standardised(part: HeldOut) -> Rows:
-        return Rows(part.x, scale.standardise(part.y), part.groups)
-
     return Dataset(
-        train=standardised(training),
-        val=standardised(parts["val"]),
+        train=training.standardised(scale),
+        val=parts["val"].standardised(scale),
         target_scale=scale,
         noisy=encoder.noisy_columns,
         propagation=options.propagation,

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from methods.core.rows import TrialData
+from methods.core.rows import Rows, TargetScale, TrialData
 from sweep.data.encode import Encoder
 from sweep.data.leakage import copied_rows, likely_leaks
 from sweep.data.options import DataOptions
@@ -16,22 +16,17 @@ from sweep.images.image_set import ImageSet
 from sweep.images.spec import ImageInput
 
 
-@dataclass(frozen=True)
-class HeldOut:
+@dataclass(frozen=True, kw_only=True)
+class HeldOut(Rows):
     """Rows that are scored. `row` counts the source's data rows from 0, and `y` has the target's units."""
 
     row: NDArray[np.intp]
-    x: NDArray[np.float32]
-    y: NDArray[np.float64]
-    groups: NDArray[np.int64] | None = None
     times: NDArray[np.float64] | None = None
 
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def take(self, index: NDArray[np.integer] | NDArray[np.bool_]) -> "HeldOut":
-        groups, times = (None if values is None else values[index] for values in (self.groups, self.times))
-        return HeldOut(self.row[index], self.x[index], self.y[index], groups, times)  # type: ignore[arg-type]
+    def standardised(self, scale: TargetScale) -> Rows:
+        """As a trial sees them."""
+        rows = Rows(**{field.name: getattr(self, field.name) for field in fields(Rows)})
+        return replace(rows, y=scale.standardise(self.y))
 
     @property
     def resampling_groups(self) -> NDArray[np.integer]:
@@ -72,20 +67,25 @@ class Dataset(TrialData):
             return replace(data, images=self.image_set.bank.covering(len(self.train) + len(self.val)))
         return data
 
-    def with_image_columns(
-        self, image: ImageInput, found: ImageSet, columns: NDArray[np.float32]
+    def with_decoded_images(
+        self, image: ImageInput, found: ImageSet, features: NDArray[np.float32] | None = None
     ) -> "Dataset":
-        """`columns` [images, image.width] take the place that `build_dataset` left at the end of each row."""
+        """A frozen backbone's `features` [images, image.width] fill the place left for them in `x`."""
         start, parts = 0, {}
         for name, rows in {"train": self.training, **self.held_out, "calibration": self.calibration}.items():
-            if rows is not None:
-                own = columns[start : (start := start + len(rows))]
-                parts[name] = replace(rows, x=np.hstack([rows.x[:, : -image.width], own]))
+            if rows is None:
+                continue
+            numbers = np.arange(start, start + len(rows))
+            start += len(rows)
+            if features is None:
+                parts[name] = replace(rows, image=numbers)
+            else:
+                parts[name] = replace(rows, x=np.hstack([rows.x[:, : -image.width], features[numbers]]))
         training, calibration = parts.pop("train"), parts.pop("calibration", None)
         return replace(
             self,
-            train=replace(self.train, x=training.x),
-            val=replace(self.val, x=parts["val"].x),
+            train=training.standardised(self.target_scale),
+            val=parts["val"].standardised(self.target_scale),
             training=training,
             held_out=parts,
             calibration=calibration,

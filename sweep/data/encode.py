@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from methods.core.rows import Rows
 from sweep.common.errors import InputError, suggest
 from sweep.data.input_std import InputStds, read_stds
 from sweep.images.spec import ImageInput
@@ -200,26 +201,29 @@ class Encoder(BaseModel):
             self.numeric_column(name)
         return self.model_copy(update={"input_std": stds})
 
-    def transform(self, table: Table, rows: NDArray[np.intp] | None = None) -> NDArray[np.float32]:
-        """The matrix [rows, encoded]. With `input_std`, a standardised std for each column follows.
+    def transform(self, table: Table, rows: NDArray[np.intp] | None = None) -> Rows:
+        """The table's `rows`, or all of them, with no target.
 
-        With images, each row's number in `image.bank(table)` follows, and their headers are checked.
+        With images, a row's `image` is its number in `image.bank(table)`, and their headers are checked.
         """
-        table, width = self._checked(table), len(self.encoded_names)
+        table = self._checked(table)
         chosen = slice(None) if rows is None else rows
-        x = np.zeros(
-            (len(table if rows is None else rows), 2 * width if self.input_std else width), np.float32
-        )
+        x = np.zeros((len(table if rows is None else rows), len(self.encoded_names)), np.float32)
         start = 0
         for feature in self.features:
-            x[:, start : (start := start + len(feature.encoded_names))] = feature.encode(table)[chosen]
-        for name, source in self.input_std.items():
-            column, scale = self.numeric_column(name)
-            x[:, width + column] = (read_stds(table, name, source, rows)[chosen] / scale).clip(max=_FARTHEST)
+            stop = start + len(feature.encoded_names)
+            x[:, start:stop] = feature.encode(table)[chosen]
+            start = stop
         if self.image:
             self.image.bank(table).check()
-            return np.column_stack([x, np.arange(len(table), dtype=np.float32)[chosen]])
-        return x
+            return Rows(x, image=np.arange(len(table))[chosen])
+        if not self.input_std:
+            return Rows(x)
+        x_std = np.zeros_like(x)
+        for name, source in self.input_std.items():
+            column, scale = self.numeric_column(name)
+            x_std[:, column] = (read_stds(table, name, source, rows)[chosen] / scale).clip(max=_FARTHEST)
+        return Rows(x, x_std=x_std)
 
     def outside_training(self, table: Table) -> NDArray[np.bool_]:
         """The rows [rows] with a feature beyond the training rows' range, or a new category."""

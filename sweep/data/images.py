@@ -125,5 +125,5 @@ def with_images(
         return dataset
     image, found, features = prepare_images(image, found, cache, storage, say)
     if features is None:
-        return dataset.with_image_columns(image, found, np.arange(len(found), dtype=np.float32)[:, None])
-    return dataset.with_image_columns(image, found, features)
+        return dataset.with_decoded_images(image, found)
+    return dataset.with_decoded_images(image, found, features)

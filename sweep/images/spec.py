@@ -51,8 +51,8 @@ class ImageInput(BaseModel):
 
     @property
     def width(self) -> int:
-        """The columns that an image takes in a row: its features, or its number in a bank."""
-        return self.frozen.features if self.frozen else 1
+        """The columns of `x` that an image gives: a frozen backbone's features, or none."""
+        return self.frozen.features if self.frozen else 0
 
     def describe(self) -> dict[str, Any]:
         found = {"column": self.column, "size": self.size, "bands": self.bands, "frames": self.frames}

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from methods.core.columns import prediction_columns
 from methods.core.metrics import INTERVAL_LEVEL, Column
 from methods.core.predictive.base import Predictive
+from methods.core.rows import Rows
 from sweep.common.errors import warn_of
 from sweep.data.encode import Encoder
 from sweep.data.sources import read_source
@@ -69,11 +70,11 @@ class Model:
     def sample(self, data: pd.DataFrame | str | Path, count: int = 100, seed: int = 0) -> NDArray[np.float64]:
         """Draws of the target, [rows, count], independent between rows. --conformal does not change them."""
         table = read_source(data, ReadOptions(), self.features)
-        x = self._encode(self._predictor.noise.encoder, table)
+        encoded = self._encode(self._predictor.noise.encoder, table)
         warn_of(table.notes)
         rng = np.random.default_rng(seed)
         columns = self._predictor.tabulate(
-            x, lambda predictive, _: {"draws": predictive.sample(count, rng).T.numpy()}
+            encoded, lambda predictive, _: {"draws": predictive.sample(count, rng).T.numpy()}
         )
         return columns["draws"]
 
@@ -96,12 +97,12 @@ class Model:
         frame = frame.reindex(columns=[*PREDICTION_COLUMNS, *questions.quantiles, *questions.thresholds])
         return frame.assign(outside_training=encoder.outside_training(table))
 
-    def _encode(self, encoder: Encoder, table: Table) -> NDArray[np.float32]:
-        x, image = encoder.transform(table), encoder.image
+    def _encode(self, encoder: Encoder, table: Table) -> Rows:
+        rows, image = encoder.transform(table), encoder.image
         if image is None:
-            return x
+            return rows
         if image.frozen is None:
             self._predictor.show(image.bank(table))
-            return x
+            return rows
         self._extractor = self._extractor or Extractor.load(image)
-        return np.hstack([x[:, :-1], self._extractor.features(image.bank(table), np.arange(len(x)))])
+        return Rows(np.hstack([rows.x, self._extractor.features(image.bank(table), np.arange(len(rows)))]))

@@ -5,18 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from methods.core.batch import Batch
 from methods.core.columns import in_chunks, scored_columns
 from methods.core.image_bank import ImageBank
-from methods.core.inputs import predict_rows
 from methods.core.method import Method
 from methods.core.metrics import Column
 from methods.core.predictive.base import Predictive
 from methods.core.predictive.conformal import Conformal, NonconformityScore
 from methods.core.predictive.pool import pooled
 from methods.core.predictive.units import in_units
+from methods.core.rows import Rows
 from methods.propagation.input_noise import InputNoise
+from methods.running.predicting import predict_rows
 from methods.running.trainable import method_class
 from sweep.common.catalog import find_method
 from sweep.common.errors import InputError
@@ -49,43 +50,43 @@ class Predictor:
             part.show(images)
 
     def standardised(
-        self, x: NDArray[np.float32], plan: NoisePlan | None = None, rows: slice = slice(None)
+        self, encoded: Rows, plan: NoisePlan | None = None, rows: slice = slice(None)
     ) -> Predictive:
-        plan, inputs, noise = plan or self.noise, torch.tensor(x[rows], dtype=torch.float64), None
+        plan, inputs, noise = plan or self.noise, Batch.of(encoded.take(rows), "cpu", torch.float64), None
         if plan.covariance is not None:
             noise = InputNoise(plan.columns, torch.tensor(plan.covariance[rows]), plan.degrees_of_freedom)
         elif plan.rule:
-            noise = InputNoise.independent(plan.columns, inputs.chunk(2, dim=1)[1])
+            noise = InputNoise.independent(plan.columns, inputs.x_std_or_zero)
             noise = replace(noise, degrees_of_freedom=plan.degrees_of_freedom)
         members = [predict_rows(part, inputs, plan.rule, noise) for part in self._parts]
         return pooled(members, [part.weight for part in self._saved.parts])
 
-    def scored_columns(self, x: NDArray[np.float32], y: Column) -> dict[str, Column]:
-        return self.tabulate(x, lambda predictive, rows: scored_columns(predictive, y[rows]))
+    def scored_columns(self, encoded: Rows, y: Column) -> dict[str, Column]:
+        return self.tabulate(encoded, lambda predictive, rows: scored_columns(predictive, y[rows]))
 
-    def moments(self, x: NDArray[np.float32]) -> dict[str, Column]:
-        return self.tabulate(x, lambda p, _: {"mean": p.mean.numpy(), "std": p.variance.sqrt().numpy()})
+    def moments(self, encoded: Rows) -> dict[str, Column]:
+        return self.tabulate(encoded, lambda p, _: {"mean": p.mean.numpy(), "std": p.variance.sqrt().numpy()})
 
-    def conformal_scores(self, x: NDArray[np.float32], y: Column) -> list[float]:
+    def conformal_scores(self, encoded: Rows, y: Column) -> list[float]:
         truth = torch.tensor(self._saved.target_scale.standardise(y))
 
         def scores_of(rows: slice) -> dict[str, Column]:
-            return {"score": NonconformityScore(self.standardised(x[rows]))(truth[rows]).numpy()}
+            return {"score": NonconformityScore(self.standardised(encoded.take(rows)))(truth[rows]).numpy()}
 
-        return np.sort(in_chunks(len(x), scores_of)["score"]).tolist()
+        return np.sort(in_chunks(len(encoded), scores_of)["score"]).tolist()
 
     def tabulate(
         self,
-        x: NDArray[np.float32],
+        encoded: Rows,
         columns_of: Callable[[Predictive, slice], dict[str, Column]],
         noise: NoisePlan | None = None,
     ) -> dict[str, Column]:
         scale, scores = self._saved.target_scale, self._saved.conformal_scores
 
         def chunk(rows: slice) -> dict[str, Column]:
-            predictive = in_units(self.standardised(x, noise, rows), scale)
+            predictive = in_units(self.standardised(encoded, noise, rows), scale)
             if scores is None:
                 return columns_of(predictive, rows)
             return columns_of(Conformal(predictive, torch.tensor(scores, dtype=torch.float64)), rows)
 
-        return in_chunks(len(x), chunk)
+        return in_chunks(len(encoded), chunk)

@@ -1,6 +1,7 @@
 """Chosen models on held-out rows. The saved files are scored, because they are what the user gets."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def score_rows(
     frames = [
         pd.DataFrame(
             {"row": rows.row, "split": split, "group": rows.resampling_groups}
-            | Predictor(view, dataset.images).scored_columns(rows.x, rows.y)
+            | Predictor(view, dataset.images).scored_columns(rows, rows.y)
         )
         for view, split, rows in views
     ]
@@ -52,7 +53,7 @@ def score_rows(
 def calibrated(saved: SavedModel, dataset: Dataset) -> SavedModel:
     if (rows := dataset.calibration) is None:
         return saved
-    scores = Predictor(saved, dataset.images).conformal_scores(rows.x, rows.y)
+    scores = Predictor(saved, dataset.images).conformal_scores(rows, rows.y)
     return saved.model_copy(update={"conformal_scores": scores})
 
 
@@ -78,15 +79,17 @@ def measure_drivers(ledger: Ledger, method: str, dataset: Dataset) -> None:
     best, rng = ledger.methods[method].best, np.random.default_rng(0)
     assert best is not None
     model = Predictor(SavedModel.read(ledger.folder / method / "model"), dataset.images)
-    x = dataset.val.x[rng.permutation(len(dataset.val))[:_DRIVER_ROWS]]
+    rows = dataset.val.take(rng.permutation(len(dataset.val))[:_DRIVER_ROWS])
     widths = {feature.name: len(feature.encoded_names) for feature in dataset.encoder.features}
     if image := dataset.encoder.image:
         widths[image.column] = image.width
-    unshuffled, drivers, start = model.moments(x), {}, 0
+    unshuffled, drivers, start = model.moments(rows), {}, 0
     for feature, width in list(widths.items())[:_MOST_DRIVERS]:
         columns = slice(start, start := start + width)
-        shuffled = x.copy()
-        shuffled[:, columns] = np.roll(x[:, columns], 1, axis=0)
+        shuffled = replace(rows, x=rows.x.copy())
+        shuffled.x[:, columns] = np.roll(rows.x[:, columns], 1, axis=0)
+        if image and feature == image.column and rows.image is not None:
+            shuffled = replace(shuffled, image=np.roll(rows.image, 1))
         moves = {
             name: np.abs(values - unshuffled[name]).mean() for name, values in model.moments(shuffled).items()
         }

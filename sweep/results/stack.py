@@ -35,7 +35,10 @@ def _terms(models: list[Predictor], rows: HeldOut, dataset: Dataset, metric: str
     return in_chunks(
         len(rows),
         lambda part: stacking_terms(
-            [model.standardised(rows.x[part]) for model in models], dataset.target_scale, rows.y[part], metric
+            [model.standardised(rows.take(part)) for model in models],
+            dataset.target_scale,
+            rows.y[part],
+            metric,
         ),
     )
 

@@ -3,10 +3,13 @@ import pytest
 import torch
 from scipy import stats
 
-from methods.bnn_alpha import BnnAlpha, alpha_energy
+from methods.bnn_alpha import BnnAlpha
 from methods.bnn_vi import BnnVi
+from methods.core.batch import Batch
+from methods.core.loss import average
 from methods.core.noise import Noise
 from methods.core.testing import MethodContract
+from methods.parts.variational.bnn import alpha_energy
 from search_spaces.bnn_alpha import BnnAlphaConfig
 from search_spaces.space import Shape
 
@@ -19,7 +22,7 @@ def loss_and_gradient(method_class, alpha):
     rng = np.random.default_rng(0)
     x, y = torch.tensor(rng.normal(size=(30, 3))).float(), torch.tensor(rng.normal(size=30)).float()
     method = method_class.build(BnnAlphaConfig(alpha=alpha, rho_init=-2, width=8), Shape(30, 3), seed=0)
-    loss = method.loss(x, y, Noise(torch.Generator().manual_seed(0), 30))
+    loss = average(method.loss(Batch(x, y), Noise(torch.Generator().manual_seed(0), 30)))
     return loss, torch.autograd.grad(loss, list(method.parameters()))
 
 

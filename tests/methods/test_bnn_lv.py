@@ -4,6 +4,8 @@ import torch
 from scipy import stats
 
 from methods.bnn_lv import BnnLv
+from methods.core.batch import Batch
+from methods.core.loss import average
 from methods.core.noise import Noise
 from methods.core.testing import MethodContract, as_trial_data, fit_method
 from search_spaces.bnn_lv import BnnLvConfig
@@ -42,14 +44,18 @@ def test_with_certain_weights_the_loss_and_the_prediction_are_the_integral_over_
     method = untrained(rho_init=-30, beta=0, latent_std=3, latent_samples=2000, test_samples=2000)
     nodes, weights = np.polynomial.hermite_e.hermegauss(100)
     inputs = torch.stack([torch.column_stack([X, torch.full((20,), 3 * node)]) for node in nodes])
-    density = weights / weights.sum() @ stats.norm.pdf(Y, *method.output(method.network.given(inputs, None)))
-    assert method.loss(X, Y, noise()).item() == pytest.approx(-np.log(density).mean(), rel=1e-3)
+    density = (
+        weights / weights.sum() @ stats.norm.pdf(Y, *method.output(method.network.from_features(inputs)))
+    )
+    assert average(method.loss(Batch(X, Y), noise())).item() == pytest.approx(
+        -np.log(density).mean(), rel=1e-3
+    )
     predictive = method.predict(X)
     np.testing.assert_allclose(predictive.log_density(Y).exp(), density, rtol=1e-3)
     assert predictive.epistemic_variance.max() < 1e-10 < predictive.means.var(0).min()
 
 
-def test_with_no_latent_effect_all_spread_of_the_means_is_doubt():
+def test_with_no_latent_effect_all_spread_of_the_means_is_epistemic():
     predictive = untrained(rho_init=-2, latent_std=1e-9).predict(X)
     torch.testing.assert_close(predictive.epistemic_variance, predictive.means.var(0, correction=0))
 
@@ -57,8 +63,10 @@ def test_with_no_latent_effect_all_spread_of_the_means_is_doubt():
 @pytest.mark.parametrize("layer_type", ["flipout", "reparameterization"])
 def test_a_batch_split_between_workers_has_the_same_loss(layer_type):
     method = untrained(layer_type=layer_type, latent_size=2, rho_init=-2, beta=0)
-    halves = [method.loss(X[rows], Y[rows], noise(rows)) for rows in (slice(10), slice(10, 20))]
-    torch.testing.assert_close(sum(halves) / 2, method.loss(X, Y, noise()))
+    halves = [
+        average(method.loss(Batch(X, Y).take(rows), noise(rows))) for rows in (slice(10), slice(10, 20))
+    ]
+    torch.testing.assert_close(sum(halves) / 2, average(method.loss(Batch(X, Y), noise())))
 
 
 def test_a_pinned_noise_is_in_the_targets_units():

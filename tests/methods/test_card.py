@@ -5,6 +5,8 @@ from scipy import stats
 from torch import nn
 
 from methods.card import Card
+from methods.core.batch import Batch
+from methods.core.loss import average
 from methods.core.noise import Noise
 from methods.core.testing import MethodContract, as_trial_data, fit_method
 from methods.parts.diffusion import reverse_steps, signal_shares
@@ -98,8 +100,7 @@ def test_a_batch_split_between_workers_has_the_same_loss():
     method = Card.build(CardConfig(), Shape(20, 3), seed=0)
 
     def loss(rows):
-        return method.loss(
-            X[rows].float(), Y[rows].float(), Noise(torch.Generator().manual_seed(0), 20, rows)
-        )
+        batch = Batch(X.float(), Y.float()).take(rows)
+        return average(method.loss(batch, Noise(torch.Generator().manual_seed(0), 20, rows)))
 
     torch.testing.assert_close((loss(slice(10)) + loss(slice(10, 20))) / 2, loss(slice(20)))

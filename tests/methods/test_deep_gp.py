@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 import torch
 
+from methods.core.batch import Batch
+from methods.core.loss import average
 from methods.core.noise import Noise
 from methods.core.testing import MethodContract, as_trial_data, fit_method
 from methods.svgp import Svgp
@@ -10,7 +12,7 @@ from search_spaces.svgp import SvgpConfig
 
 DATA = as_trial_data(MethodContract.unseen.x[:50], MethodContract.unseen.y[:50])
 X, Y = torch.tensor(DATA.train.x).double(), torch.tensor(DATA.train.y)
-EXACT = torch.cat([X, 0 * X], -1)
+ROWS = Batch(X, Y)
 
 
 class TestDeepGp(MethodContract):
@@ -32,8 +34,8 @@ def test_with_no_hidden_layer_it_is_svgp():
     sparse = Svgp.build(SvgpConfig(), deep.shape, 0).double()
     sparse.prior = deep.prior
     sparse.inducing_points, sparse.q_mean, sparse.q_root = deep.inducing_points, deep.q_mean, deep.q_root
-    torch.testing.assert_close(deep.loss(EXACT, Y, noise()), sparse.loss(X, Y, None))
-    torch.testing.assert_close(deep.predict(EXACT).log_density(Y), sparse.predict(X).log_density(Y))
+    torch.testing.assert_close(average(deep.loss(ROWS, noise())), average(sparse.loss(ROWS, None)))
+    torch.testing.assert_close(deep.predict(X).log_density(Y), sparse.predict(X).log_density(Y))
 
 
 class GpytorchTwin(gpytorch.models.ApproximateGP):
@@ -66,8 +68,8 @@ def test_many_features_are_projected_on_their_principal_components(deep):
 
 
 def test_a_batch_split_between_workers_has_the_same_loss(deep):
-    halves = [deep.loss(EXACT[rows], Y[rows], noise(rows)) for rows in (slice(20), slice(20, 40))]
-    torch.testing.assert_close(sum(halves) / 2, deep.loss(EXACT, Y, noise()))
+    halves = [average(deep.loss(ROWS.take(rows), noise(rows))) for rows in (slice(20), slice(20, 40))]
+    torch.testing.assert_close(sum(halves) / 2, average(deep.loss(ROWS, noise())))
 
 
 def test_it_covers_a_steep_function_of_noisy_inputs(steep_scores):

@@ -1,8 +1,8 @@
 import numpy as np
-import pytest
 import torch
 from scipy import stats
 
+from methods.core.batch import Batch
 from methods.core.testing import MethodContract
 from methods.der import Der
 from search_spaces.der import DerConfig
@@ -24,7 +24,7 @@ def untrained(**pins):
 def test_the_loss_is_meinerts():
     method, gamma, nu, beta = untrained(evidence_penalty=0.3)
     expected = np.log(beta / nu) + (1 + 0.3 * nu) * (Y.numpy() - gamma) ** 2 * nu / beta
-    assert method.loss(X, Y, None).item() == pytest.approx(expected.mean())
+    np.testing.assert_allclose(method.loss(Batch(X, Y), None).terms, expected)
 
 
 def test_the_prediction_is_equation_10_with_alpha_tied_to_nu():

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-import torch
 from scipy.spatial.distance import cdist, pdist
 
+from methods.core.batch import Batch
 from methods.core.plan import TrialPlan
 from methods.core.testing import MethodContract
 from methods.core.training import Trainer
@@ -21,7 +21,7 @@ def test_the_gp_starts_at_k_means_centres_and_the_mean_distance(monkeypatch):
     monkeypatch.setattr(Dkl, "maximise_elbo", lambda *_: None)
     method.fit(data, Trainer(TrialPlan(epochs=4), len(data.train)))
     method.requires_grad_(False)
-    features, centres = method.features(torch.tensor(data.train.x)).numpy(), method.inducing_points.numpy()
+    features, centres = method.features(Batch.of(data.train, "cpu")).numpy(), method.inducing_points.numpy()
     nearest = cdist(features, centres).argmin(1)
     np.testing.assert_allclose(centres, [features[nearest == k].mean(0) for k in range(6)], atol=1e-5)
     assert method.prior.kernel.base_kernel.lengthscale.item() == pytest.approx(pdist(features).mean(), 1e-5)

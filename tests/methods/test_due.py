@@ -3,7 +3,8 @@ import pytest
 import torch
 from scipy.spatial.distance import pdist
 
-from methods.core.testing import MethodContract, assert_noise_and_doubt_are_told_apart, fit_method
+from methods.core.batch import Batch
+from methods.core.testing import MethodContract, assert_aleatoric_and_epistemic_are_told_apart, fit_method
 from methods.parts.gp.spectral import SpectralLinear
 
 
@@ -35,10 +36,10 @@ def test_a_trained_network_keeps_its_bounds_and_so_preserves_distances():
     norms = [singular_values(layer)[0] for layer in due.bounded_layers]
     assert norms == pytest.approx([bound] * (1 + 2 * depth), rel=1e-5)
     x = 5 * MethodContract.unseen.x[:200]
-    stretch = pdist(due.features(torch.tensor(x)).detach()) / pdist(x)
+    stretch = pdist(due.features(Batch(torch.tensor(x))).detach()) / pdist(x)
     assert stretch.max() <= bound * (1 + bound**2) ** depth
     assert stretch.min() >= singular_values(due.bounded_layers[0])[-1] * (1 - bound**2) ** depth
 
 
-def test_a_cosines_noise_is_found_and_doubt_grows_outside():
-    assert_noise_and_doubt_are_told_apart("due", 300, seed=0)
+def test_a_cosines_noise_is_found_and_epistemic_std_grows_outside():
+    assert_aleatoric_and_epistemic_are_told_apart("due", 300, seed=0)

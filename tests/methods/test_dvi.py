@@ -34,7 +34,7 @@ def sampled_outputs(dvi, x, samples):
 @pytest.mark.parametrize(("depth", "covariance"), [(1, "diagonal"), (2, "full"), (3, "full")])
 def test_the_moments_and_the_prediction_are_those_of_sampled_weights(depth, covariance):
     dvi = untrained(depth=depth, covariance=covariance, width=16, rho_init=-3)
-    # Large means under a doubtful first layer make the correlations between units matter.
+    # Large means under an uncertain first layer make the correlations between units matter.
     dvi.layers[0].weight_rho.fill_(-2)
     for layer in dvi.layers:
         layer.weight *= 2

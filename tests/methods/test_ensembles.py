@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from methods.core.batch import Batch
 from methods.core.testing import MethodContract, fit_method
 
 SMALL, X = MethodContract.small, MethodContract.unseen.x[:30]
@@ -11,7 +12,7 @@ class TestDeepEnsemble(MethodContract):
     name = "deep_ensemble"
 
     def test_the_spread_is_that_of_the_members_divided_by_n(self):
-        members = self.fitted.method.predict_members(torch.tensor(X)).mean.detach().numpy()
+        members = self.fitted.method.predict_members(Batch(torch.tensor(X))).mean.detach().numpy()
         assert members.std(0).min() > 0
         np.testing.assert_allclose(self.fitted.predict(X)["std"], members.std(0) * self.fitted.scale.std)
 

@@ -1,6 +1,7 @@
 import numpy as np
 import torch
 
+from methods.core.batch import Batch
 from methods.core.testing import MethodContract, as_trial_data, fit_method
 from methods.expected_kernel_gp import ExpectedKernelGp
 from search_spaces.expected_kernel_gp import ExpectedKernelGpConfig
@@ -25,7 +26,7 @@ def test_the_kernel_is_the_mean_over_draws_of_the_inputs():
     mean, std = torch.randn(4, 3).double() / 2, torch.rand(4, 3).double() * torch.tensor([1, 0, 1])
     first, second = (mean + std * torch.randn(2, 40_000, 4, 3)) / lengthscale
     sampled = 2 * torch.exp(-torch.cdist(first, second).square() / 2).mean(0)
-    points, noise = gp.embed(torch.cat([mean, std], 1))
+    points, noise = gp.embed(Batch(mean, x_std=std))
     kernel = gp.covariance(points, points)
     np.testing.assert_allclose(kernel, sampled, atol=0.015)
     np.testing.assert_allclose(kernel.diagonal() + noise - gp.prior.noise_variance, 2)

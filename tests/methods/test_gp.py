@@ -8,7 +8,7 @@ from methods.core.testing import (
     KnownProblem,
     MethodContract,
     as_trial_data,
-    assert_noise_and_doubt_are_told_apart,
+    assert_aleatoric_and_epistemic_are_told_apart,
     fit_method,
 )
 from methods.parts.gp.prior import GpPrior
@@ -89,5 +89,5 @@ def test_too_many_rows_are_refused_and_svgp_is_named():
 
 
 @pytest.mark.parametrize("seed", [0, 1])
-def test_a_cosines_noise_is_found_and_doubt_grows_outside(seed):
-    assert_noise_and_doubt_are_told_apart("gp", 300, seed)
+def test_a_cosines_noise_is_found_and_epistemic_std_grows_outside(seed):
+    assert_aleatoric_and_epistemic_are_told_apart("gp", 300, seed)

@@ -3,13 +3,16 @@ import pytest
 import torch
 from scipy import special, stats
 
+from methods.core.batch import Batch
+from methods.core.loss import average
 from methods.core.noise import Noise
 from methods.core.testing import MethodContract, as_trial_data, fit_method
 
 RNG = np.random.default_rng(0)
 POINTS, STD = RNG.uniform(-1.7, 1.7, 50), RNG.uniform(0.05, 0.3, 50)
 DATA = as_trial_data(POINTS, np.sin(2 * POINTS) + RNG.normal(0, 0.2, 50), x_std=STD)
-X, Y = torch.tensor(DATA.train.x).double(), torch.tensor(DATA.train.y)
+ROWS = Batch.of(DATA.train, "cpu", torch.float64)
+X, Y = ROWS.x, ROWS.y
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(80)
 WEIGHTS = WEIGHTS / WEIGHTS.sum()
 
@@ -26,7 +29,7 @@ def method():
 
 
 def at_nodes(method):
-    inputs = X[:, :1] + X[:, 1:] * torch.tensor(NODES)[:, None, None]
+    inputs = X + ROWS.x_std * torch.tensor(NODES)[:, None, None]
     return (part.numpy() for part in method.moments(inputs))
 
 
@@ -37,12 +40,12 @@ def test_the_loss_is_the_bound_by_quadrature_with_the_kl_of_q_u(method):
     q = normal(method.q_mean, method.q_root @ method.q_root.T)
     kl = torch.distributions.kl_divergence(q, normal(0 * method.q_mean, torch.eye(10).double()))
     bound = special.logsumexp(expected, axis=0, b=WEIGHTS[:, None]).sum() - kl.item()
-    loss = method.loss(X, Y, Noise(torch.Generator().manual_seed(0), len(Y)))
+    loss = average(method.loss(ROWS, Noise(torch.Generator().manual_seed(0), len(Y))))
     assert -loss.item() == pytest.approx(bound / len(Y), abs=2e-3)
 
 
 def test_the_predictions_parts_are_the_integrals_over_the_true_input(method):
-    (mean, variance), predictive = at_nodes(method), method.predict(X)
+    (mean, variance), predictive = at_nodes(method), method.predict_batch(ROWS)
     np.testing.assert_allclose(predictive.mean, WEIGHTS @ mean, atol=1e-3)
     np.testing.assert_allclose(predictive.epistemic_variance, WEIGHTS @ variance, rtol=0.02)
     spread = WEIGHTS @ (mean - WEIGHTS @ mean) ** 2
@@ -51,12 +54,12 @@ def test_the_predictions_parts_are_the_integrals_over_the_true_input(method):
 
 def test_with_exact_inputs_the_em_step_is_the_closed_form_noise_and_q():
     method = fit_method("gplvm", DATA, 1, inducing_points=10).method
-    before = method.predict(X * torch.tensor([1, 0]))
-    method.em_step(X * torch.tensor([1, 0]), Y, torch.Generator())
+    before = method.predict(X)
+    method.em_step(Batch(X, Y), torch.Generator())
     error = (Y - before.mean).square() + before.epistemic_variance
     assert method.prior.noise_variance.item() == pytest.approx(error.mean().item())
     mean, root = method.q_mean.clone(), method.q_root.clone()
-    method.solve_q(X[:, :1], Y)
+    method.solve_q(ROWS)
     torch.testing.assert_close((mean, root), (method.q_mean, method.q_root))
 
 

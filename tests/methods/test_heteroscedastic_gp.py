@@ -31,7 +31,7 @@ def test_noise_that_follows_a_feature_and_a_rows_std_is_found():
 def test_the_loss_is_the_bound_written_with_whole_distributions():
     unseen = MethodContract.unseen
     gp = fit_method(NAME, as_trial_data(unseen.x[:50], unseen.y[:50]), 5, noise_points=10).method
-    g, x = gp.log_noise, gp.x[:, :3]
+    g, x = gp.log_noise, gp.x
     prior = g.prior.kernel(g.inducing_points).to_dense() + 1e-6 * torch.eye(10)
     root = torch.linalg.cholesky(prior)
     across = g.prior.kernel(g.inducing_points, x).to_dense()
@@ -44,4 +44,4 @@ def test_the_loss_is_the_bound_written_with_whole_distributions():
     evidence = MultivariateNormal(gp.prior.mean(x), gp.prior.kernel(x).to_dense() + noise.diag())
     kl = kl_divergence(q, MultivariateNormal(0 * q.mean, prior))
     bound = evidence.log_prob(gp.y) - variance.sum() / 4 - kl
-    torch.testing.assert_close(gp.loss(gp.x, gp.y, None), -bound / len(x), rtol=1e-6, atol=1e-6)
+    torch.testing.assert_close(gp.loss(gp.training_rows, None), -bound / len(x), rtol=1e-6, atol=1e-6)

@@ -8,8 +8,10 @@ from torch.nn import functional
 
 from methods.core import embedding
 from methods.core.backbones import Network, register_backbone, stacked
+from methods.core.batch import Batch
 from methods.core.embedding import flip_and_turn
 from methods.core.plan import TrialPlan, default_epochs
+from methods.core.rows import Rows
 from methods.core.testing import KnownProblem, as_trial_data, fit_method, method_class
 from methods.core.training import Trainer
 from methods.core.trunks import build_trunk
@@ -42,8 +44,10 @@ class Discs:
 def disc_data(count=80, effect=0):
     """With an `effect`, a feature adds that much to the target."""
     bank, feature = Discs(count), np.resize([-1.0, 1.0], count)
-    x = np.column_stack([feature, np.arange(count)] if effect else [np.arange(count)])
-    return replace(as_trial_data(x, bank.radius + effect * feature), image=ImageShape(1, SIZE), images=bank)
+    data = as_trial_data(feature[:, None] if effect else np.empty((count, 0)), bank.radius + effect * feature)
+    numbers = np.split(np.arange(count), [len(data.train)])
+    train, val = replace(data.train, image=numbers[0]), replace(data.val, image=numbers[1])
+    return replace(data, train=train, val=val, image=ImageShape(1, SIZE), images=bank)
 
 
 def shown(config, data, *arguments):
@@ -83,18 +87,18 @@ PAIR = {"ensemble_size": 2}
 def test_a_method_learns_from_images_and_each_prediction_is_its_rows_own(name, pins):
     data = disc_data()
     fitted = fit_method(name, data, 8, batch_size=16, **pins)
-    whole = fitted.predict(data.val.x)
+    whole = fitted.predict(data.val)
     truth = data.target_scale.to_units(data.val.y)
     assert np.sqrt(np.mean((whole["mean"] - truth) ** 2)) < 0.7 * truth.std()
     for rows in ([5], [9, 2, 2]):
-        for column, values in fitted.predict(data.val.x[rows]).items():
+        for column, values in fitted.predict(data.val.take(rows)).items():
             np.testing.assert_allclose(values, whole[column][rows], atol=1e-4, err_msg=column)
 
 
 def test_other_features_join_the_images():
     data = disc_data(effect=3)
     fitted = fit_method("deterministic", data, 8, batch_size=16)
-    low, high = fitted.predict(np.array([[-1.0, 70], [1.0, 70]]))["mean"]
+    low, high = fitted.predict(Rows(np.array([[-1.0], [1.0]]), image=np.array([70, 70])))["mean"]
     assert high - low == pytest.approx(6, abs=1.5)
 
 
@@ -103,22 +107,32 @@ def test_the_trunk_runs_once_for_all_samples(name):
     data = disc_data()
     fitted = fit_method(name, data, 1)
     data.images.requests.clear()
-    fitted.predict(data.val.x)
+    fitted.predict(data.val)
     assert data.images.requests == [len(data.val)]
 
 
 def test_only_a_gradient_step_of_several_rows_augments_and_moves_batch_norm():
     data = disc_data()
-    network, x = shown(MveConfig(), data), torch.tensor(data.train.x)
+    network, x = shown(MveConfig(), data), Batch.of(data.train, "cpu")
     network.embedding.rows_at_once = 10
     with torch.no_grad():
         expected = network.eval()(x)
         torch.testing.assert_close(network.train()(x), expected)
-    torch.testing.assert_close(network(x[:1]), expected[:1])
+    torch.testing.assert_close(network(x.take(slice(1))), expected[:1])
     assert max(data.images.requests) == 10
     assert all(layer.training for layer in network.modules())
     network(x)
     assert not torch.allclose(network.eval()(x), expected)
+
+
+def test_x_alone_leads_a_network_to_its_images_and_a_changed_x_is_refused():
+    data = disc_data(effect=1)
+    network, batch = shown(MveConfig(), data).eval(), Batch.of(data.train, "cpu")
+    x = batch.as_x()
+    assert torch.equal(x, batch.x) and x.shape == (64, 1)
+    torch.testing.assert_close(network(x), network(batch))
+    with pytest.raises(RuntimeError, match="lost their images"):
+        network(x.flip(0))
 
 
 def test_augmenting_gives_the_eight_orientations_of_a_square():
@@ -132,12 +146,12 @@ def test_augmenting_gives_the_eight_orientations_of_a_square():
 
 def test_each_member_has_a_trunk_of_its_own():
     data = disc_data()
-    network, x = shown(MveConfig(augment=False), data, stacked(2)), torch.tensor(data.train.x)
+    network, x = shown(MveConfig(augment=False), data, stacked(2)), Batch.of(data.train, "cpu")
     alone, _ = build_trunk("cnn", 1, False)
     trunk = network.embedding.trunk
     assert {len(value) for value in network.state_dict().values()} == {2}
     alone.load_state_dict({name: value[1] for name, value in trunk.state_dict().items()})
-    features = network.embed(x.reshape(2, -1, 1))
+    features = network.embed(x.take(torch.arange(64).reshape(2, -1)))
     torch.testing.assert_close(features[1], alone(torch.tensor(data.images.all[32:64])))
     torch.testing.assert_close(
         {name: value[1] for name, value in trunk.state_dict().items()}, alone.state_dict()
@@ -219,7 +233,7 @@ def test_a_plug_ins_module_is_the_trunk_on_images(own_backbone):
     data = disc_data()
     network = shown(MveConfig(backbone=own_backbone), data).eval()
     expected = network.embedding.trunk(torch.tensor(data.images.all[:64]))
-    torch.testing.assert_close(network.embed(torch.tensor(data.train.x)), expected)
+    torch.testing.assert_close(network.embed(Batch.of(data.train, "cpu")), expected)
     with pytest.raises(ValueError, match="built in"):
         register_backbone("cnn")
 

@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch.distributions import Normal, kl_divergence
 
+from methods.core.batch import Batch
 from methods.core.testing import MethodContract, as_trial_data, fit_method
 from methods.kl_kernel_gp import (
     KlKernelGp,
@@ -43,8 +44,8 @@ def test_the_divergences_are_their_definitions():
 @torch.no_grad()
 def test_the_matrix_is_positive_semidefinite_and_only_kl_needs_the_repair(divergence):
     gp = KlKernelGp(KlKernelGpConfig(divergence=divergence), Shape(100, 2, noisy=(0, 1)), 0)
-    x = torch.tensor(np.hstack([X, STD]))
-    gp.landmarks = x[:60]
+    x = Batch(torch.tensor(X), x_std=torch.tensor(STD))
+    gp.landmarks, gp.landmark_stds = x.x[:60], x.x_std[:60]
     raw, points = gp.correlation(x, x), gp.embed(x)[0]
     kernel = gp.covariance(points, points)
     assert (torch.linalg.eigvalsh(raw)[0] < -0.01) == (divergence == "kl")

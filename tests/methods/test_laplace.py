@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from methods.core.testing import (
     MethodContract,
     as_trial_data,
-    assert_noise_and_doubt_are_told_apart,
+    assert_aleatoric_and_epistemic_are_told_apart,
     fit_method,
 )
 from search_spaces.laplace import LaplaceConfig
@@ -60,9 +60,9 @@ def test_the_last_layer_is_bayesian_linear_regression_on_its_features():
         return torch.cat([torch.nn.functional.gelu(method.network.hidden0(x)), x.new_ones(len(x), 1)], 1)
 
     precision = features(X).T @ features(X) / method.noise_std**2 + method.prior_precision * torch.eye(65)
-    doubt = (features(NEW) @ precision.inverse() * features(NEW)).sum(1)
-    torch.testing.assert_close(method.predict(NEW).epistemic_variance, doubt)
-    torch.testing.assert_close(method.predict(NEW).variance, doubt + method.noise_std**2)
+    epistemic = (features(NEW) @ precision.inverse() * features(NEW)).sum(1)
+    torch.testing.assert_close(method.predict(NEW).epistemic_variance, epistemic)
+    torch.testing.assert_close(method.predict(NEW).variance, epistemic + method.noise_std**2)
 
 
 @pytest.mark.parametrize("pins", VARIANTS, ids=lambda pins: "-".join(map(str, pins.values())))
@@ -119,8 +119,8 @@ def test_an_impossible_choice_names_the_alternative(pins, words):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
-def test_a_cosines_noise_is_found_and_doubt_grows_outside(seed):
-    assert_noise_and_doubt_are_told_apart("laplace", 300, seed)
+def test_a_cosines_noise_is_found_and_epistemic_std_grows_outside(seed):
+    assert_aleatoric_and_epistemic_are_told_apart("laplace", 300, seed)
 
 
 def test_a_refit_fits_the_noise_on_rows_that_it_did_not_train_on():

@@ -34,7 +34,7 @@ def test_the_prediction_is_the_integral_over_the_latent_input(two_modes):
     weights = (-latent.square() / 2).softmax(0)
     mean, variance = method.moments(torch.stack([0.3 + 0 * latent, latent], -1)[:, None])
     std = (variance + method.prior.noise_variance).sqrt()
-    predictive = method.predict(torch.tensor([[0.3, 0.0]]).double())
+    predictive = method.predict(torch.tensor([[0.3]]).double())
     for y in torch.linspace(-1.5, 1.5, 7):
         expected = weights @ torch.special.ndtr((y - mean) / std)
         torch.testing.assert_close(predictive.cdf(y), expected, atol=0.02, rtol=0)

@@ -34,13 +34,13 @@ def test_training_rows_are_weighed_by_their_noise():
     std = np.random.default_rng(0).uniform(0, 0.3, (100, 3))
     with torch.enable_grad():
         nigp = fit_method("nigp", as_trial_data(unseen.x[:100], unseen.y[:100], x_std=std), 30).method
-    x, std, slopes = nigp.x.chunk(3, -1)
+    x, std, slopes = nigp.x, nigp.x_std, nigp.training_slopes
     # The slopes are those of the round before, so they have nearly settled.
     assert (slopes - nigp.slopes(x)).norm() < 0.15 * slopes.norm()
     kernel, offset = nigp.prior.kernel(x).to_dense(), nigp.prior.mean.constant
     noise = nigp.prior.noise_variance + (slopes * std).square().sum(1)
     expected = offset + kernel @ torch.linalg.solve(kernel + noise.diag(), nigp.y - offset)
-    torch.testing.assert_close(nigp.predict(nigp.x[:, :6]).mean, expected)
+    torch.testing.assert_close(nigp.predict_batch(nigp.training_rows).mean, expected)
 
 
 def test_a_std_that_is_not_given_is_learnt():

@@ -4,6 +4,8 @@ import torch
 from pydantic import ValidationError
 from sklearn.metrics import mean_pinball_loss
 
+from methods.core.batch import Batch
+from methods.core.loss import average
 from methods.core.testing import MethodContract, as_trial_data, fit_method
 from methods.qr import Qr
 from search_spaces.qr import QrConfig
@@ -27,7 +29,7 @@ def test_the_loss_is_scikit_learns_pinball_loss():
     losses = [
         mean_pinball_loss(y, q, alpha=level) for q, level in zip(network(x).T, config.levels, strict=True)
     ]
-    assert network.loss(x, y, None).item() == pytest.approx(np.mean(losses))
+    assert average(network.loss(Batch(x, y), None)).item() == pytest.approx(np.mean(losses))
 
 
 def test_skewed_noise_gives_its_own_quantiles():

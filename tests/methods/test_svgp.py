@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 import torch
 
+from methods.core.batch import Batch
+from methods.core.loss import average
 from methods.core.testing import MethodContract, as_trial_data, fit_method
 from methods.gp import Gp
 from search_spaces.gp import GpConfig
@@ -22,13 +24,15 @@ def test_with_an_inducing_point_on_every_row_it_is_the_exact_gp():
     with torch.enable_grad():
         sparse = fit_method("svgp", DATA, 3).method
     sparse.inducing_points.copy_(X)
-    sparse.solve_q(X, Y)
+    sparse.solve_q(Batch(X, Y))
     exact = Gp.build(GpConfig(), sparse.shape, 0).double()
     exact.import_state(sparse.prior.state_dict(prefix="prior.") | {"x": X, "y": Y})
     for part in ("mean", "epistemic_variance", "variance"):
         ours, theirs = (getattr(method.predict(NEW), part) for method in (sparse, exact))
         torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
-    assert -sparse.loss(X, Y, None).item() == pytest.approx(exact.prior.log_evidence(X, Y).item(), abs=1e-4)
+    assert -average(sparse.loss(Batch(X, Y), None)).item() == pytest.approx(
+        exact.prior.log_evidence(X, Y).item(), abs=1e-4
+    )
 
 
 class GpytorchTwin(gpytorch.models.ApproximateGP):
@@ -48,7 +52,7 @@ def test_the_loss_is_gpytorchs_elbo_and_the_solved_q_is_its_optimum():
     sparse = fit_method("svgp", DATA, 3, inducing_points=16, kl_weight=0.4).method
     twin = GpytorchTwin(sparse)
     elbo = gpytorch.mlls.VariationalELBO(sparse.prior.likelihood, twin, len(Y), beta=0.4)(twin(X), Y)
-    assert sparse.loss(X, Y, None).item() == pytest.approx(-elbo.item(), abs=1e-4)
+    assert average(sparse.loss(Batch(X, Y), None)).item() == pytest.approx(-elbo.item(), abs=1e-4)
     assert all(slope.abs().max() < 1e-4 for slope in torch.autograd.grad(elbo, list(twin.q.parameters())))
     noisy = sparse.prior.likelihood(twin.eval()(NEW))
     torch.testing.assert_close(sparse.predict(NEW).mean, noisy.mean)

@@ -4,7 +4,8 @@ import torch
 
 from methods.core.noise import PredictionNoise
 from methods.core.testing import MethodContract, fit_method
-from methods.swag import SwagPosterior, is_snapshot
+from methods.parts.sampling.sgd_path import is_snapshot
+from methods.swag import SwagPosterior
 
 
 class TestSwag(MethodContract):

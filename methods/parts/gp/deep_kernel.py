@@ -1,12 +1,14 @@
 """A sparse Gaussian process and the network beneath it, trained together (appendix, Algorithm 1)."""
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from methods.core.gaussian import MIN_STD
+from methods.core.batch import Batch
+from methods.core.likelihood import MIN_STD
+from methods.core.loss import Loss
 from methods.core.noise import Noise
 from methods.core.rows import TrialData
-from methods.core.stage import Stage
+from methods.core.stage import BatchStage
 from methods.core.training import Trainer
 from methods.parts.gp.prior import at_most, mean_distance
 from methods.parts.gp.sparse import SparseGp
@@ -25,15 +27,15 @@ class DeepKernel(SparseGp[DeepKernelConfig]):
         config = self.config
         regressor = nn.Sequential(self.extractor, nn.Linear(config.feature_size, 1)).to(trainer.device)
 
-        def squared_error(x: Tensor, y: Tensor, noise: Noise | None = None) -> Tensor:
-            return (regressor(x)[:, 0] - y).square().mean()
+        def squared_error(batch: Batch, noise: Noise | None = None) -> Loss:
+            return Loss((regressor[-1](self.extract(batch))[:, 0] - batch.y).square())
 
         epochs = int(config.burn_in * trainer.epochs)
-        trainer.run(
-            regressor, data, Stage("burn_in", squared_error, config, epochs, after_step=self.after_step)
-        )
+        burn_in = BatchStage("burn_in", squared_error, config, epochs, after_step=self.after_step)
+        trainer.run(regressor, data, burn_in)
         self.place_inducing_points(data.train)
-        x, y = trainer.tensors(at_most(data.train, _START_ROWS, self.seed))
+        some = trainer.batch(at_most(data.train, _START_ROWS, self.seed))
         with torch.no_grad():
-            self.prior.start_at(mean_distance(self.features(x)), float(squared_error(x, y)) + 2 * MIN_STD**2)
+            noise_variance = float(squared_error(some).terms.mean()) + 2 * MIN_STD**2
+            self.prior.start_at(mean_distance(self.features(some)), noise_variance)
         self.maximise_elbo(data, trainer, _JOINT_RATE * config.lr, trainer.epochs_left)

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from methods.core.gaussian import MIN_STD
 from methods.core.kernel_posterior import KernelPosterior
+from methods.core.likelihood import MIN_STD
 from methods.core.rows import Rows
 from search_spaces.shared_gp import KernelConfig
 
@@ -54,6 +54,11 @@ def _kernel(config: KernelConfig, inputs: int, pace: float) -> Any:
 def at_most(rows: Rows, count: int, seed: int) -> Rows:
     """A random `count` of the rows, or all of them."""
     return rows.take(np.random.default_rng(seed).permutation(len(rows))[:count])
+
+
+def default_steps(rows: int) -> int:
+    """Gradient steps on an exact GP's evidence: 50, and up to 200 below 500 rows, where they cost little."""
+    return round(50 * min(max(500 / rows, 1), 2) ** 2)
 
 
 def mean_distance(x: Tensor) -> float:

@@ -19,12 +19,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from methods.core.gaussian import gaussian_nll
-from methods.core.method import Method
+from methods.core.batch import Batch
+from methods.core.likelihood import gaussian_nll
+from methods.core.loss import Loss
+from methods.core.method import BatchMethod
 from methods.core.noise import Noise
+from methods.core.predictive.base import Predictive
 from methods.core.predictive.normal import Normal
 from methods.core.rows import Rows, TrialData
-from methods.core.stage import Stage
+from methods.core.stage import BatchStage
 from methods.core.training import Trainer
 from methods.parts.gp.prior import GpPrior, at_most, psd_safe_cholesky
 from search_spaces.shared_gp import SparseGpConfig
@@ -37,7 +40,7 @@ _CLUSTERED_ROWS = 4096
 _ROWS_AT_ONCE = 2048
 
 
-class SparseGp(Method[SparseConfigT]):
+class SparseGp(BatchMethod[SparseConfigT]):
     prior_pace: ClassVar[float] = 1.0
 
     inducing_points: nn.Parameter
@@ -64,8 +67,12 @@ class SparseGp(Method[SparseConfigT]):
         self._set_inducing_points(state["inducing_points"])
         super().import_state(state)
 
-    def features(self, x: Tensor) -> Tensor:
-        return self.extractor(x).double()
+    def extract(self, batch: Batch) -> Tensor:
+        """The extractor's features, [rows, size]. Only an extractor of images takes a whole batch."""
+        return self.extractor(batch if self.shape.image else batch.x)
+
+    def features(self, batch: Batch) -> Tensor:
+        return self.extract(batch).double()
 
     @torch.no_grad()
     def place_inducing_points(self, rows: Rows) -> None:
@@ -74,8 +81,9 @@ class SparseGp(Method[SparseConfigT]):
         from sklearn.cluster import KMeans
 
         like = self.inducing_points
-        distinct = np.unique(at_most(rows, _CLUSTERED_ROWS, self.seed).x, axis=0)
-        points = self.features(torch.tensor(distinct, device=like.device)).unique(dim=0).cpu().numpy()
+        some = at_most(rows, _CLUSTERED_ROWS, self.seed)
+        distinct = some if self.shape.image else Rows(np.unique(some.x, axis=0))
+        points = self.features(Batch.of(distinct, like.device)).unique(dim=0).cpu().numpy()
         if len(points) > self.config.inducing_points:
             k_means = KMeans(self.config.inducing_points, random_state=self.seed % 2**32)
             points = k_means.fit(points).cluster_centers_
@@ -90,8 +98,8 @@ class SparseGp(Method[SparseConfigT]):
         covariance = self.prior.covariance(self.inducing_points, features)
         return torch.linalg.solve_triangular(cholesky, covariance, upper=False)
 
-    def _latent(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.features(x)
+    def _latent(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The function's mean and variance, each [rows]."""
         whitened = self._whitened(self._cholesky(), features)
         unexplained = (self.prior.variance(features) - whitened.square().sum(0)).clamp_min(0)
         return (
@@ -104,22 +112,29 @@ class SparseGp(Method[SparseConfigT]):
         squares = self.q_root.square().sum() + self.q_mean.square().sum()
         return (squares - len(self.q_mean)) / 2 - self.q_root.diagonal().log().sum()
 
-    def loss(self, x: Tensor, y: Tensor, noise: Noise) -> Tensor:
-        mean, variance = self._latent(x)
+    def penalty(self) -> Tensor:
+        return self.kl() * (self.config.kl_weight / self.shape.rows)
+
+    def loss(self, batch: Batch, noise: Noise) -> Loss:
+        mean, variance = self._latent(self.features(batch))
         noise_variance = self.prior.noise_variance
-        expected_nll = gaussian_nll(mean, noise_variance.sqrt(), y) + variance / (2 * noise_variance)
-        return expected_nll.mean() + self.kl() * (self.config.kl_weight / self.shape.rows)
+        expected_nll = gaussian_nll(mean, noise_variance.sqrt(), batch.y) + variance / (2 * noise_variance)
+        return Loss(expected_nll, self.penalty())
 
     @torch.no_grad()
-    def solve_q(self, x: Tensor, y: Tensor) -> None:
+    def solve_q(self, rows: Batch) -> None:
         """Set q(u) to the loss's minimum, which has a closed form (Titsias 2009)."""
         cholesky, weight = self._cholesky(), 1 / (self.config.kl_weight * self.prior.noise_variance)
-        identity = torch.ones_like(self.q_mean).diag()
-        precision, pull = identity.clone(), torch.zeros_like(self.q_mean)
-        for some_x, some_y in zip(x.split(_ROWS_AT_ONCE), y.split(_ROWS_AT_ONCE), strict=True):
-            whitened = self._whitened(cholesky, self.features(some_x))
+        precision, pull = torch.ones_like(self.q_mean).diag(), torch.zeros_like(self.q_mean)
+        for some in rows.split(_ROWS_AT_ONCE):
+            whitened = self._whitened(cholesky, self.features(some))
             precision += weight * (whitened @ whitened.T)
-            pull += weight * (whitened @ (some_y.double() - self.prior.mean.constant))
+            pull += weight * (whitened @ (some.y.double() - self.prior.mean.constant))
+        self._set_q(precision, pull)
+
+    def _set_q(self, precision: Tensor, pull: Tensor) -> None:
+        """q(u) = N(P⁻¹ · `pull`, P⁻¹), for the `precision` P."""
+        identity = torch.ones_like(self.q_mean).diag()
         root = torch.linalg.solve_triangular(psd_safe_cholesky(precision).T, identity, upper=True)
         self.q_root.copy_(root)
         self.q_mean.copy_(root @ (pull @ root))
@@ -128,19 +143,18 @@ class SparseGp(Method[SparseConfigT]):
         """For an extractor with a constraint to keep."""
 
     def maximise_elbo(self, data: TrialData, trainer: Trainer, lr: float, epochs: int) -> None:
-        x, y = trainer.tensors(data.train)
+        rows = trainer.batch(data.train)
 
         def after_step(step: int, steps: int) -> None:
             self.after_step(step, steps)
-            if step % math.ceil(len(y) / self.config.batch_size) == 0:
-                self.solve_q(x, y)
+            if step % math.ceil(len(rows) / self.config.batch_size) == 0:
+                self.solve_q(rows)
 
-        self.solve_q(x, y)
+        self.solve_q(rows)
         config = self.config.model_copy(update={"lr": lr})
-        trainer.run(
-            self, data, Stage("train", self.loss, config, epochs, self.predict, after_step=after_step)
-        )
+        stage = BatchStage("train", self.loss, config, epochs, self.predict_batch, after_step=after_step)
+        trainer.run(self, data, stage)
 
-    def predict(self, x: Tensor) -> Normal:
-        mean, variance = self._latent(x)
+    def predict_batch(self, batch: Batch) -> Predictive:
+        mean, variance = self._latent(self.features(batch))
         return Normal(mean, epistemic=variance, aleatoric=self.prior.noise_variance)

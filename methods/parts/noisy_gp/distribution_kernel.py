@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from methods.core.batch import Batch
 from methods.parts.noisy_gp.exact import NoisyConfigT, NoisyGp
 from search_spaces.shared_gp import KernelConfig
 from search_spaces.space import Shape
@@ -24,26 +25,27 @@ class DistributionGp(NoisyGp[NoisyConfigT]):
     def cost(self, squared_gap: Tensor, variance: Tensor, other_variance: Tensor) -> Tensor:
         """Elementwise, from the gap between two means and each input's variance."""
 
-    def in_lengthscales(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def in_lengthscales(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The means and the variances, each [features, rows]."""
-        mean, std = (part / self.prior.kernel.base_kernel.lengthscale for part in x.chunk(2, -1))
-        return mean.T, std.T.square()
+        lengthscale = self.prior.kernel.base_kernel.lengthscale
+        return (batch.x / lengthscale).T, (batch.x_std_or_zero / lengthscale).T.square()
 
     def _total_cost(self, mean: Tensor, variance: Tensor, other: Tensor, other_variance: Tensor) -> Tensor:
         squared_gap = (mean[:, :, None] - other[:, None]).square()
         return self.cost(squared_gap, variance[:, :, None], other_variance[:, None]).sum(0)
 
-    def _noisy_features(self, x: Tensor, others: Tensor) -> list[int]:
+    def _noisy_features(self, points: Batch, others: Batch) -> list[int]:
         if self.training:
             return list(self.shape.noisy)
         # A new row may have noise where no training row had.
-        return torch.cat([x, others])[:, self.shape.features :].any(0).nonzero()[:, 0].tolist()
+        return torch.cat([points.x_std_or_zero, others.x_std_or_zero]).any(0).nonzero()[:, 0].tolist()
 
-    def correlation(self, x: Tensor, others: Tensor) -> Tensor:
-        """k / s², [rows, other rows]."""
-        noisy = self._noisy_features(x, others)
+    def correlation(self, points: Batch, others: Batch) -> Tensor:
+        """k / s², [points, others]."""
+        noisy = self._noisy_features(points, others)
         exact = [feature for feature in range(self.shape.features) if feature not in noisy]
-        (mean, variance), (other, other_variance) = self.in_lengthscales(x), self.in_lengthscales(others)
+        mean, variance = self.in_lengthscales(points)
+        other, other_variance = self.in_lengthscales(others)
         # The features without noise need only a matrix product.
         total = self.prior.kernel.base_kernel.covar_dist(mean[exact].T, other[exact].T, square_dist=True) / 2
         rows = max(1, _COSTS_AT_ONCE // max(1, len(noisy) * len(others)))
@@ -57,5 +59,5 @@ class DistributionGp(NoisyGp[NoisyConfigT]):
         ]
         return torch.exp(-total - torch.cat(costs))
 
-    def covariance(self, points: Tensor, others: Tensor) -> Tensor:
+    def covariance(self, points: Batch, others: Batch) -> Tensor:
         return self.prior.kernel.outputscale * self.correlation(points, others)

@@ -13,21 +13,16 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from methods.core.gaussian import MIN_STD
+from methods.core.batch import Batch
+from methods.core.likelihood import MIN_STD
+from methods.core.loss import Loss
 from methods.core.noise import Noise
 from methods.core.predictive.mixture import Mixture
 from methods.core.rows import Rows, TrialData
-from methods.core.stage import Stage
+from methods.core.stage import BatchStage
 from methods.core.training import Trainer
-from methods.parts.gp.prior import psd_safe_cholesky
 from methods.parts.gp.sparse import SparseGp
-from methods.parts.noisy_gp.true_inputs import (
-    ROUGH_SAMPLES,
-    TrueInputs,
-    marginal_nll,
-    mixture_with_parts,
-    without_stds,
-)
+from methods.parts.noisy_gp.true_inputs import ROUGH_SAMPLES, TrueInputs, marginal_nll, mixture_with_parts
 from search_spaces.shared_sampled_inputs import SampledInputGpConfig
 from search_spaces.space import Shape
 
@@ -47,18 +42,18 @@ class SampledInputGp(SparseGp[SampledConfigT]):
         self.train_samples = config.input_samples
 
     @abstractmethod
-    def draw(self, x: Tensor, noise: Noise, samples: int) -> Tensor:
-        """The kernel's inputs [samples, rows, size], from features and stds [rows, 2 · features]."""
+    def draw(self, batch: Batch, noise: Noise, samples: int) -> Tensor:
+        """The kernel's inputs [samples, rows, size]."""
 
     def start(self, rows: Rows, trainer: Trainer) -> None:
-        """Set the first values, from rows without their stds. Here, as if the inputs were exact."""
+        """Set the first values. Here, as if the inputs were exact."""
         self.place_inducing_points(rows)
         self.prior.start_at_best_evidence(rows, self.seed)
-        self.solve_q(*trainer.tensors(rows))
+        self.solve_q(trainer.batch(rows))
 
     def moments(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The function's mean and variance [samples, rows] at `inputs` [samples, rows, size]."""
-        mean, variance = self._latent(inputs.flatten(0, 1))
+        mean, variance = self._latent(inputs.flatten(0, 1).double())
         return mean.view(len(inputs), -1), variance.view(len(inputs), -1)
 
     def _expected_error(self, inputs: Tensor, y: Tensor) -> Tensor:
@@ -70,68 +65,64 @@ class SampledInputGp(SparseGp[SampledConfigT]):
         noise_variance = self.prior.noise_variance
         return (error / noise_variance + (2 * math.pi * noise_variance).log()) / 2
 
-    def loss(self, x: Tensor, y: Tensor, noise: Noise) -> Tensor:
-        nll = marginal_nll(self._nll(self._expected_error(self.draw(x, noise, self.train_samples), y)))
-        return nll.mean() + self.kl() * (self.config.kl_weight / self.shape.rows)
+    def loss(self, batch: Batch, noise: Noise) -> Loss:
+        error = self._expected_error(self.draw(batch, noise, self.train_samples), batch.y)
+        return Loss(marginal_nll(self._nll(error)), self.penalty())
 
     @torch.no_grad()
-    def em_step(self, x: Tensor, y: Tensor, generator: torch.Generator) -> None:
+    def em_step(self, rows: Batch, generator: torch.Generator) -> None:
         """Solve for σ², then for q, with every draw weighted by its share of its row's likelihood.
 
         Descent alone is slow to take the input noise's part out of σ², and the intervals stay too wide.
         """
         cholesky, identity = self._cholesky(), torch.ones_like(self.q_mean).diag()
         gram, pull, total_error = 0 * identity, torch.zeros_like(self.q_mean), identity.new_zeros(())
-        rows = math.ceil(_DRAWS_AT_ONCE / self.train_samples)
-        for some_x, some_y in zip(x.split(rows), y.split(rows), strict=True):
-            inputs = self.draw(some_x, Noise(generator, len(some_y)), self.train_samples)
-            error = self._expected_error(inputs, some_y)
+        for some in rows.split(math.ceil(_DRAWS_AT_ONCE / self.train_samples)):
+            inputs = self.draw(some, Noise(generator, len(some)), self.train_samples)
+            error = self._expected_error(inputs, some.y)
             shares = (-self._nll(error)).softmax(0)
-            whitened = self._whitened(cholesky, self.features(inputs.flatten(0, 1)))
+            whitened = self._whitened(cholesky, inputs.flatten(0, 1).double())
             total_error += (shares * error).sum()
             gram += (whitened * shares.flatten()) @ whitened.T
-            pull += whitened @ (shares * (some_y.double() - self.prior.mean.constant)).flatten()
-        self.prior.likelihood.noise = (total_error / len(y)).clamp_min((2 * MIN_STD) ** 2)
+            pull += whitened @ (shares * (some.y.double() - self.prior.mean.constant)).flatten()
+        self.prior.likelihood.noise = (total_error / len(rows)).clamp_min((2 * MIN_STD) ** 2)
         weight = 1 / (self.config.kl_weight * self.prior.noise_variance)
-        root = torch.linalg.solve_triangular(
-            psd_safe_cholesky(identity + weight * gram).T, identity, upper=True
-        )
-        self.q_root.copy_(root)
-        self.q_mean.copy_(root @ (weight * pull @ root))
+        self._set_q(identity + weight * gram, weight * pull)
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
-        config, (x, y) = self.config, trainer.tensors(data.train)
-        generator = torch.Generator(x.device).manual_seed(self.seed)
+        config, rows = self.config, trainer.batch(data.train)
+        generator = torch.Generator(rows.x.device).manual_seed(self.seed)
         with torch.no_grad():
-            self.start(without_stds(data.train), trainer)
+            self.start(data.train, trainer)
 
         def after_step(step: int, steps: int) -> None:
-            if step % math.ceil(len(y) / config.batch_size) == 0:
-                self.em_step(x, y, generator)
+            if step % math.ceil(len(rows) / config.batch_size) == 0:
+                self.em_step(rows, generator)
 
-        epochs = min(trainer.epochs, config.max_epochs or max(_FEWEST_EPOCHS, _ROWS_SEEN // len(y)))
+        epochs = min(trainer.epochs, config.max_epochs or max(_FEWEST_EPOCHS, _ROWS_SEEN // len(rows)))
         roughly = partial(self._predict_roughly, samples=min(ROUGH_SAMPLES, config.test_samples))
-        stage = Stage("train", self.loss, config, epochs, roughly, after_step=after_step, own_state=generator)
+        stage = BatchStage(
+            "train", self.loss, config, epochs, roughly, after_step=after_step, own_state=generator
+        )
         trainer.run(self, data, stage)
 
-    def _components(self, x: Tensor, samples: int) -> tuple[Tensor, Tensor]:
+    def _components(self, batch: Batch, samples: int) -> tuple[Tensor, Tensor]:
         parts = [
-            self.moments(self.draw(some, self.prediction_noise(x), samples))
-            for some in x.split(math.ceil(_DRAWS_AT_ONCE / samples))
+            self.moments(self.draw(some, self.prediction_noise(batch.x), samples))
+            for some in batch.split(math.ceil(_DRAWS_AT_ONCE / samples))
         ]
         means, variances = zip(*parts, strict=True)
         return torch.cat(means, 1), torch.cat(variances, 1)
 
-    def _predict_roughly(self, x: Tensor, samples: int) -> Mixture:
-        means, variances = self._components(x, samples)
+    def _predict_roughly(self, batch: Batch, samples: int) -> Mixture:
+        means, variances = self._components(batch, samples)
         return Mixture(means, (variances + self.prior.noise_variance).sqrt())
 
-    def predict(self, x: Tensor) -> Mixture:  # type: ignore[override]
+    def predict_batch(self, batch: Batch) -> Mixture:
         """The propagated part is the variance of the change that the stds make in each draw's mean."""
-        observed, std = x.chunk(2, -1)
-        means, variances = self._components(x, self.config.test_samples)
+        means, variances = self._components(batch, self.config.test_samples)
         exact = means
-        if std.any():
-            exact, _ = self._components(torch.cat([observed, 0 * std], -1), self.config.test_samples)
+        if batch.x_std_or_zero.any():
+            exact, _ = self._components(Batch(batch.x), self.config.test_samples)
         propagated = (means - exact).var(0, correction=0)
         return mixture_with_parts(means, variances, self.prior.noise_variance, propagated)

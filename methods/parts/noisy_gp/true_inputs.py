@@ -7,14 +7,13 @@ With K draws from that prior, log mean p(y | draw) is an importance-weighted low
 """
 
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
+from methods.core.batch import Batch
 from methods.core.noise import Noise, stratified_normal
 from methods.core.predictive.mixture import Mixture
-from methods.core.rows import Rows
 from search_spaces.shared_sampled_inputs import SampledInputConfig
 from search_spaces.space import Shape
 
@@ -25,37 +24,34 @@ MOST_STD = 2.0
 ROUGH_SAMPLES = 8
 
 
-def without_stds(rows: Rows) -> Rows:
-    return replace(rows, x=rows.x[:, : rows.x.shape[1] // 2])
-
-
 def marginal_nll(nll: Tensor) -> Tensor:
     """[draws, rows] → [rows]. The mean of the NLLs would count the input noise as output noise too."""
     return math.log(len(nll)) - (-nll).logsumexp(0)
 
 
-def mixture_with_parts(means: Tensor, doubt: Tensor, noise_variance: Tensor, propagated: Tensor) -> Mixture:
+def mixture_with_parts(
+    means: Tensor, epistemic: Tensor, noise_variance: Tensor, propagated: Tensor
+) -> Mixture:
     """From each draw's mean and its two variances, [draws, rows].
 
-    `propagated` [rows] is the share of the means' variance that input noise causes. The rest is doubt.
+    `propagated` [rows] is the share of the means' variance that input noise causes. The rest is epistemic.
     """
-    mixture = Mixture(means, (doubt + noise_variance).sqrt())
+    mixture = Mixture(means, (epistemic + noise_variance).sqrt())
     spread = mixture.means.var(0, correction=0)
     mixture.propagated_variance = propagated.double().minimum(spread)
-    mixture.epistemic_variance = doubt.double().mean(0) + (spread - mixture.propagated_variance)
+    mixture.epistemic_variance = epistemic.double().mean(0) + (spread - mixture.propagated_variance)
     mixture.aleatoric_variance = noise_variance.double().expand_as(means).mean(0)
     return mixture
 
 
 class TrueInputs(nn.Module):
-    """[rows, 2 · features] → draws [samples, rows, features]."""
+    """Draws [samples, rows, features] around a batch's `x`, by its `x_std`."""
 
     def __init__(self, config: SampledInputConfig, shape: Shape) -> None:
         super().__init__()
         # It stays 0 for a feature that had no stds in training.
         self.log_factor = nn.Parameter(torch.zeros(shape.features), requires_grad=config.rescale_std)
 
-    def forward(self, x: Tensor, noise: Noise, samples: int) -> Tensor:
-        observed, std = x.chunk(2, -1)
-        std = (std * self.log_factor.exp()).clamp_max(MOST_STD)
-        return observed + std * stratified_normal(noise, samples, std.shape[-1])
+    def forward(self, batch: Batch, noise: Noise, samples: int) -> Tensor:
+        std = (batch.x_std_or_zero * self.log_factor.exp()).clamp_max(MOST_STD)
+        return batch.x + std * stratified_normal(noise, samples, std.shape[-1])

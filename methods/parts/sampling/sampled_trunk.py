@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from methods.core.backbones import Network
+from methods.core.batch import Batch
 from methods.parts.sampling.stochastic_weights import TRUNK_PREFIX, StochasticWeights
 
 _RUNNING = ("running_mean", "running_var")
@@ -27,7 +28,7 @@ class SampleStatistics(nn.Module):
         network: Network,
         weights: StochasticWeights,
         samples: Iterable[Tensor],
-        batches: Iterable[Tensor],
+        batches: Iterable[Batch],
     ) -> None:
         """Average each sample's batch statistics over `batches` of rows."""
         embedding, running = network.embedding, _running(network)
@@ -53,14 +54,14 @@ class SampleStatistics(nn.Module):
         self.values = torch.stack(values)
 
     def outputs(
-        self, network: Network, weights: StochasticWeights, samples: Iterable[Tensor], x: Tensor
+        self, network: Network, weights: StochasticWeights, samples: Iterable[Tensor], batch: Batch
     ) -> Tensor:
         """[samples, rows, outputs], one sample after another: a trunk's weights and activations are large."""
         running, outputs = _running(network), []
         for sample, values in zip(samples, self.values, strict=True):
             pieces = values.split([len(value) for value in running.values()])
             statistics = {name: piece.to(running[name]) for name, piece in zip(running, pieces, strict=True)}
-            outputs.append(torch.func.functional_call(network, weights.named(sample) | statistics, x))
+            outputs.append(torch.func.functional_call(network, weights.named(sample) | statistics, (batch,)))
         return torch.stack(outputs)
 
 

@@ -27,7 +27,7 @@ def test_format_1_opens():
     ]
     table = read_table(pd.DataFrame(rows, columns=["At", "plant", "size"]))
     expected = [[2, 0, 1, 4, 0, 1], [1, 0, 0, 1, 1, 0], [1, 0, 0, 0, 0, 0], [0] * 6, [3, 1, 0, 0, 0, 0]]
-    assert_allclose(encoder.transform(table), expected, atol=1e-6)
+    assert_allclose(encoder.transform(table).x, expected, atol=1e-6)
     assert encoder.outside_training(table).tolist() == [False, False, False, True, True]
     assert len(encoder.encoded_names) == 6
 
@@ -39,7 +39,7 @@ def test_a_stored_encoder_gives_a_file_what_training_gave_the_frame(tmp_path):
     dataset = load_data(frame, target="y", categorical="grade")
     encoder = Encoder.model_validate_json(dataset.encoder.model_dump_json())
     frame.iloc[:, ::-1].to_csv(tmp_path / "t.csv", sep=";", decimal=",", date_format="%d.%m.%Y")
-    x, test = encoder.transform(read_table(tmp_path / "t.csv")), dataset.held_out["test"]
+    x, test = encoder.transform(read_table(tmp_path / "t.csv")).x, dataset.held_out["test"]
     assert x.dtype == np.float32
     assert_array_equal(x[test.row], test.x)
     for absent in ("T", "day"):
@@ -62,7 +62,7 @@ def test_a_slip_of_case_is_no_category_of_its_own():
 def test_booleans_may_come_back_as_ones_and_zeros():
     frame = pd.DataFrame({"wet": [True, False] * 30, "y": np.arange(60.0)})
     encoder = load_data(frame, target="y").encoder
-    assert_array_equal(*(encoder.transform(read_table(rows)) for rows in (frame, frame.astype(int))))
+    assert_array_equal(*(encoder.transform(read_table(rows)).x for rows in (frame, frame.astype(int))))
 
 
 def test_after_decimal_commas_a_lone_point_is_not_taken_for_a_decimal(tmp_path):

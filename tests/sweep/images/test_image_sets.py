@@ -23,7 +23,7 @@ def read(folder, names):
 
 
 def pixels(bank, rows):
-    return bank.pixels(rows.x[:, -1].astype(np.int64))
+    return bank.pixels(rows.image)
 
 
 def test_each_row_has_its_image_standardised_by_the_training_images(spirals, labels):

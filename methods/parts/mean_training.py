@@ -1,0 +1,43 @@
+"""Training a network's first output as the mean: alone, or as a burn-in before the rest."""
+
+import torch
+from torch import Tensor
+
+from methods.core.backbones import Network
+from methods.core.batch import Batch
+from methods.core.loss import Loss
+from methods.core.method import Method
+from methods.core.noise import Noise
+from methods.core.rows import TrialData
+from methods.core.stage import BatchLoss, BatchStage, Members
+from methods.core.training import Trainer
+
+_RESIDUAL_ROWS = 4096
+
+
+def squared_error(network: Network, sampled: bool = True) -> BatchLoss:
+    """The loss of the network's first output, with one sample of its noise or with none."""
+
+    def loss(batch: Batch, noise: Noise) -> Loss:
+        return Loss((network(batch, noise if sampled else None)[..., 0] - batch.y).square())
+
+    return loss
+
+
+def burn_in(
+    method: Method, network: Network, data: TrialData, trainer: Trainer, members: Members | None = None
+) -> tuple[Tensor, Tensor]:
+    """Train the mean alone for `config.burn_in` of the epochs, with no validation and no pruning.
+
+    Dropout is on, but stochastic weights sit at their means.
+
+    Returns:
+        For some of the training rows, the network's outputs [(members,) rows, outputs] and the targets.
+    """
+    config = method.config
+    loss = squared_error(network, sampled=network.dropout_rate > 0)
+    epochs = int(config.burn_in * trainer.epochs)
+    trainer.run(method, data, BatchStage("burn_in", loss, config, epochs, members=members, cool_down=False))
+    some = trainer.batch(data.train).at_most(_RESIDUAL_ROWS)
+    with torch.no_grad():
+        return network(some), some.y
