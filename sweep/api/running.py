@@ -1,5 +1,7 @@
 """A sweep from Python."""
 
+import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,10 +9,13 @@ from typing import Any
 import pandas as pd
 
 from sweep.api.driver import run_sweep
+from sweep.common.errors import SweepError
 from sweep.data.images import check_images
 from sweep.planning.options import LaunchOptions
 from sweep.planning.plan import draft_plan
-from sweep.results.folder import cache_images, choose_folder
+from sweep.results.folder import cache_images, choose_folder, take_over_from_job
+from sweep.results.mirror import Mirror, mirror_for
+from sweep.results.ray_job import lasting_root, name_in_job, with_lasting_stores
 from sweep.results.summary import leaderboard
 from sweep.views.terminal.leaderboard import show_results
 from sweep.views.terminal.plan import show_plan
@@ -30,16 +35,38 @@ class Result:
         return leaderboard(self.summary)
 
 
+def _show_places(folder: Path, mirror: Mirror | None, write: Callable[[str], None]) -> None:
+    if name_in_job(folder):
+        write(f"Ray deletes a job's working folder, so results go to {lasting_root()} on this node.")
+    if mirror:
+        for note in mirror.notes:
+            write(note)
+        write(f"{'Resuming from the copy in' if mirror.is_ahead else 'Keeping a copy in'} {mirror.place}")
+
+
 def execute(options: LaunchOptions, screen: Screen) -> Result:
-    plan = draft_plan(options)
+    plan = with_lasting_stores(draft_plan(options))
     folder = choose_folder(plan)
+    if not options.dry_run:
+        take_over_from_job(plan, folder)
+    mirror = mirror_for(plan, folder, screen.warn)
     if options.dry_run:
         check_images(plan.dataset)
+    elif mirror:
+        mirror.prepare()
+    _show_places(folder, mirror, screen.show if options.dry_run else screen.say)
     show_plan(plan, folder, screen)
     if options.dry_run:
         return Result({"data": plan.dataset.describe()}, folder)
-    summary = run_sweep(cache_images(plan, folder, screen.say), folder, screen)
+    plan = cache_images(plan, folder, screen.say)
+    with mirror.running() if mirror else contextlib.nullcontext():
+        summary = run_sweep(plan, folder, screen)
     show_results(summary, folder, screen, plan.tracking_uri)
+    if mirror:
+        # An error, because a cluster that is deleted when its job succeeds would take the results with it.
+        if mirror.failure:
+            raise SweepError(mirror.failure)
+        screen.show(f"Copy:    {mirror.place}")
     return Result(summary, folder)
 
 

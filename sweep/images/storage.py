@@ -12,7 +12,7 @@ from pyarrow import ArrowException, fs
 
 from sweep.common.errors import InputError, SweepError
 from sweep.common.files import atomic_write
-from sweep.common.uris import redact
+from sweep.common.uris import hide_passwords, redact
 
 NEEDS_STORAGE = "On several machines, images need --storage: a folder or URI that they share."
 
@@ -32,8 +32,14 @@ def _remote(cached: Path, storage: str) -> tuple[fs.FileSystem, str]:
     return system, f"{root.rstrip('/')}/uqsweep-images/{_name(cached)}"
 
 
-def _cause(error: Exception) -> str:
-    return " ".join(map(redact, str(error).split())).rstrip(".")
+def displayed(storage: str) -> str:
+    """Without its password, and without its query, which may hold a token."""
+    return redact(storage).partition("?")[0] if "://" in storage else storage
+
+
+def cause_of(error: Exception, storage: str) -> str:
+    text = hide_passwords(str(error).replace(storage, displayed(storage)), storage)
+    return " ".join(map(redact, text.split())).rstrip(".")
 
 
 def upload(cached: Path, storage: str) -> None:
@@ -51,7 +57,7 @@ def upload(cached: Path, storage: str) -> None:
             system.move(partial, remote)
     except (OSError, ArrowException) as error:
         raise InputError(
-            f"Cannot copy the images to --storage {redact(storage)}: {_cause(error)}. "
+            f"Cannot copy the images to --storage {displayed(storage)}: {cause_of(error, storage)}. "
             "Give a folder or URI that you may write to."
         ) from None
 
@@ -72,7 +78,7 @@ def fetched(cached: Path, storage: str | None) -> Path:
                     fs.copy_files(remote, str(partial), source_filesystem=system)
     except (OSError, ArrowException) as error:
         raise SweepError(
-            f"The node {node} cannot fetch the images from --storage {redact(storage)}: {_cause(error)}. "
-            "Every node must be able to read it."
+            f"The node {node} cannot fetch the images from --storage {displayed(storage)}: "
+            f"{cause_of(error, storage)}. Every node must be able to read it."
         ) from None
     return local

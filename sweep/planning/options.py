@@ -93,7 +93,7 @@ class LaunchOptions(DataOptions):
     checkpoint_every: Annotated[str, flag(CLUSTER, "TIME")] = "30s"
     """How often a running trial is saved, to go on from there if its node is lost or the sweep stops."""
     storage: Annotated[str | None, flag(CLUSTER, "URI")] = None
-    """A folder or URI that all nodes share. Only images and --workers-per-trial need it."""
+    """A folder or URI that all nodes share. It keeps a copy of the sweep, to resume on a new cluster."""
     cpus_per_trial: Annotated[float, flag(CLUSTER, "N")] = Field(1, gt=0)
     """CPUs for each worker of a trial."""
     gpus_per_trial: Annotated[float | None, flag(CLUSTER, "N")] = Field(None, ge=0)

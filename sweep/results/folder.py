@@ -19,6 +19,7 @@ from sweep.data.images import with_images
 from sweep.images.prepare import CACHE
 from sweep.planning.plan import Plan
 from sweep.results.ledger import LEDGER, STACK, Ledger
+from sweep.results.ray_job import carry_over, lasting, link_from_job, name_in_job
 
 _OUR_FILES = ("summary.json", "trials.csv", "report.html")
 
@@ -38,6 +39,15 @@ def _differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     ]
 
 
+def other_settings(ledger: Ledger, plan: Plan) -> list[str]:
+    """What keeps the plan from continuing this ledger."""
+    differences = _differences(ledger.settings, plan.settings())
+    for name, space in plan.spaces.items():
+        if name in ledger.methods and ledger.methods[name].finished:
+            differences += _differences(ledger.methods[name].settings, space.settings())
+    return differences
+
+
 def _conflict(folder: Path, plan: Plan) -> str | None:
     """Why the plan cannot run in this folder."""
     if folder.exists() and not folder.is_dir():
@@ -54,32 +64,42 @@ def _conflict(folder: Path, plan: Plan) -> str | None:
     # A named folder is free until a trial has ended. A default one may be another sweep's, just starting.
     if ledger is None or not (ledger.has_results or (ledger.settings and plan.options.out is None)):
         return None
-    differences = _differences(ledger.settings, plan.settings())
-    for name, space in plan.spaces.items():
-        if name in known and known[name].finished:
-            differences += _differences(known[name].settings, space.settings())
+    differences = other_settings(ledger, plan)
     return f"{folder} holds a sweep with other settings: {'; '.join(differences)}" if differences else None
+
+
+def default_name(plan: Plan) -> str:
+    return re.sub(r"[^\w.-]+", "_", plan.title)[:80].strip("._")
+
+
+def load_methods(ledger: Ledger) -> None:
+    """A plug-in's method is ranked, stacked and retrained with the others, so its code must be loaded."""
+    for name in ledger.ranking():
+        if name != STACK:
+            find_method(name)
+
+
+def check_writable(folder: Path, flag: str) -> None:
+    parent = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    if not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise InputError(
+            f"Cannot write {folder}: {parent} is not a folder that you may write to. Give another {flag}."
+        )
 
 
 def choose_folder(plan: Plan) -> Path:
     if plan.options.out is not None:
-        folder = Path(os.path.expanduser(plan.options.out))  # noqa: PTH111  Path's own raises for an unknown user.
+        named = os.path.expanduser(plan.options.out)  # noqa: PTH111  Path's own raises for an unknown user.
+        folder = lasting(Path(named))
         if conflict := _conflict(folder, plan):
             raise InputError(f"{conflict}. Give another --out, or the settings that it was made with.")
     else:
-        stem = re.sub(r"[^\w.-]+", "_", plan.title)[:80].strip("._")
-        numbered = (Path("sweeps", stem if n == 1 else f"{stem}-{n}") for n in itertools.count(1))
+        stem = default_name(plan)
+        numbered = (lasting(Path("sweeps", stem if n == 1 else f"{stem}-{n}")) for n in itertools.count(1))
         folder = next(folder for folder in numbered if _conflict(folder, plan) is None)
     if (folder / LEDGER).exists():
-        # A plug-in's method is ranked, stacked and retrained with the others, so its code must be loaded.
-        for name in Ledger.read(folder).ranking():
-            if name != STACK:
-                find_method(name)
-    parent = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
-    if not (parent.is_dir() and os.access(parent, os.W_OK)):
-        raise InputError(
-            f"Cannot write {folder}: {parent} is not a folder that you may write to. Give another --out."
-        )
+        load_methods(Ledger.read(folder))
+    check_writable(folder, "--out")
     return folder
 
 
@@ -95,6 +115,17 @@ def locked(folder: Path) -> Iterator[None]:
         ) from None
     with lock:
         yield
+
+
+def take_over_from_job(plan: Plan, folder: Path) -> None:
+    """In a Ray job, let the lasting folder stand in for the one that the command named."""
+    name = name_in_job(folder)
+    if name is None:
+        return
+    with locked(folder):
+        if (name / LEDGER).exists() and not (folder / LEDGER).exists() and _conflict(name, plan) is None:
+            carry_over(name, folder)
+    link_from_job(name, folder)
 
 
 def cache_images(plan: Plan, folder: Path, say: Callable[[str], None]) -> Plan:
