@@ -8,9 +8,10 @@ import os
 from collections.abc import Iterator
 
 _MLFLOW_ALWAYS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_DISABLE_AGENT_HINT": "1"}
+_TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 _MLFLOW_DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    _TIMEOUT: "45",
     "MLFLOW_LOGGING_LEVEL": "CRITICAL",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
@@ -35,3 +36,9 @@ def temporarily(settings: dict[str, str]) -> Iterator[None]:
         for name in settings.keys() - before.keys():
             os.environ.pop(name, None)
         os.environ.update(before)
+
+
+def patient_mlflow() -> contextlib.AbstractContextManager[None]:
+    """For a caller that keeps the time itself. A timeout that the user has set stands."""
+    is_ours = os.environ.get(_TIMEOUT) == _MLFLOW_DEFAULTS[_TIMEOUT]
+    return temporarily({_TIMEOUT: "86400"} if is_ours else {})

@@ -5,7 +5,9 @@ Call `environment.prepare_for_mlflow` before importing this module.
 """
 
 import tempfile
+import threading
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -25,6 +27,8 @@ _STATUS = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
 # Without it, the UI opens the experiment on its pages for language models.
 _OPEN_ON_RUNS = {"mlflow.experimentKind": "custom_model_development"}
 _SWEEP_TAG, _KEY_TAG = "uqsweep.sweep_id", "uqsweep.key"
+# On a chosen run, until the last file of its model has arrived.
+_MODEL_MISSING_TAG = "uqsweep.model_missing"
 
 
 def _create_database(path: Path) -> None:
@@ -48,7 +52,10 @@ class MlflowRuns:
         # A run is ended last, so one that has ended is whole.
         self._whole: set[str] = set()
         self._chosen: dict[str, str] = {}
-        self._find_runs()
+        self._lacking_model: set[str] = set()
+        # Neither MLflow's saving nor the filter on its warnings is safe in two threads.
+        self._saving = threading.Lock()
+        self.find_runs()
 
     def _find_experiment(self, name: str, database: Path | None) -> str:
         experiment = self._client.get_experiment_by_name(name)
@@ -62,7 +69,7 @@ class MlflowRuns:
             )
         return experiment.experiment_id
 
-    def _find_runs(self) -> None:
+    def find_runs(self) -> None:
         token = None
         while True:
             page = self._client.search_runs(
@@ -75,6 +82,8 @@ class MlflowRuns:
                     self._whole.add(key)
                 if run.data.tags.get("chosen") == "true":
                     self._chosen[run.data.tags["method"]] = run.info.run_id
+                if run.data.tags.get(_MODEL_MISSING_TAG) == "true":
+                    self._lacking_model.add(run.info.run_id)
             if not (token := page.token):
                 return
 
@@ -133,7 +142,7 @@ class MlflowRuns:
             self._ledger.append("tracked", method=trial.method, trial=trial.number, run_id=self._run_ids[key])
 
     def deliver_choice(self, method: str, standing: dict[str, Any]) -> None:
-        """The chosen trial's held-out scores and model, and the method's row of the leaderboard."""
+        """The chosen trial's held-out scores, and the method's row of the leaderboard."""
         record = self._ledger.methods[method]
         best = record.best
         assert best is not None
@@ -144,21 +153,12 @@ class MlflowRuns:
             for key, value in record.scores.get(split, {}).items()
         }
         if self._chosen.get(method) != run_id:
-            with (
-                tempfile.TemporaryDirectory(prefix="uqsweep-") as scratch,
-                warnings.catch_warnings(action="ignore"),
-            ):
-                save_pyfunc(self._ledger.folder / method, Path(scratch, "model"))
-                self._client.log_artifacts(run_id, str(Path(scratch, "model")), "model")
             if method in self._chosen:
                 self._client.set_tag(self._chosen[method], "chosen", "false")
             held_out = {key: value for key, value in scores.items() if not key.startswith("val_")}
-            self._log(run_id, held_out, {"chosen": "true"}, best.ended)
+            self._log(run_id, held_out, {"chosen": "true", _MODEL_MISSING_TAG: "true"}, best.ended)
+            self._lacking_model.add(run_id)
             self._chosen[method] = run_id
-        if record.model_uri != (model_uri := f"runs:/{run_id}/model"):
-            self._ledger.append(
-                "tracked", method=method, trial=best.number, run_id=run_id, model_uri=model_uri
-            )
         numbers = {key: value for key, value in standing.items() if type(value) in (int, float)}
         words = {key: value for key, value in standing.items() if isinstance(value, str | bool)}
         self._log(
@@ -168,8 +168,31 @@ class MlflowRuns:
             max(trial.ended for other in self._ledger.methods.values() for trial in other.finished),
         )
 
-    def end_parents(self, interrupted: bool) -> None:
-        for method, record in self._ledger.methods.items():
-            if method in self._run_ids:
-                status = "KILLED" if interrupted else "FINISHED" if record.best else "FAILED"
-                self._client.set_terminated(self._run_ids[method], status)
+    def deliver_model(self, method: str, before_file: Callable[[int], None]) -> None:
+        """After `deliver_choice`. `before_file` is told the size of each file that is about to be sent."""
+        record, run_id = self._ledger.methods[method], self._chosen[method]
+        assert record.best is not None
+        if run_id in self._lacking_model:
+            with tempfile.TemporaryDirectory(prefix="uqsweep-") as scratch:
+                with self._saving, warnings.catch_warnings(action="ignore"):
+                    save_pyfunc(self._ledger.folder / method, Path(scratch, "model"))
+                files = [path for path in Path(scratch).rglob("*") if path.is_file()]
+                # MLmodel goes last, because it makes the folder a model.
+                for path in sorted(files, key=lambda path: path.name == "MLmodel"):
+                    before_file(path.stat().st_size)
+                    self._client.log_artifact(run_id, str(path), path.parent.relative_to(scratch).as_posix())
+            self._client.set_tag(run_id, _MODEL_MISSING_TAG, "false")
+            self._lacking_model.remove(run_id)
+        model_uri = f"runs:/{run_id}/model"
+        if record.model_uri != model_uri:
+            self._ledger.append(
+                "tracked", method=method, trial=record.best.number, run_id=run_id, model_uri=model_uri
+            )
+
+    def end_parent(self, method: str, interrupted: bool) -> None:
+        if method in self._run_ids:
+            status = "FINISHED" if self._ledger.methods[method].best else "FAILED"
+            self._client.set_terminated(self._run_ids[method], "KILLED" if interrupted else status)
+
+    def ping(self) -> None:
+        self._client.get_experiment(self._experiment_id)

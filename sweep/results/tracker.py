@@ -1,13 +1,15 @@
 """Delivers the ledger to MLflow from a thread of its own, so that MLflow can never stop a sweep."""
 
+import contextlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from sweep.common.environment import prepare_for_mlflow
 from sweep.common.uris import hide_passwords, redact
 from sweep.results.ledger import Ledger
+from sweep.results.model_uploads import ModelUploads
 
 if TYPE_CHECKING:
     from sweep.results.mlflow_runs import MlflowRuns
@@ -29,6 +31,8 @@ class Tracker:
         self._last_progress = time.monotonic()
         self._problem: str | None = None
         self._complete = False
+        # The methods whose chosen run is in MLflow, ready for its model.
+        self._chosen: list[str] = []
 
     def start(self) -> None:
         if self._thread.ident is None:
@@ -47,11 +51,25 @@ class Tracker:
         self.start()
         while self._thread.is_alive() and time.monotonic() - self._last_progress < _STALL_SECONDS:
             self._thread.join(_POLL_SECONDS)
+        if self._runs and not self._thread.is_alive():
+            self._upload_models(self._runs)
         if not self._complete:
             self._warn(
                 f"Some runs are not in MLflow yet: {self._problem or 'it does not answer'}. "
                 "The results are safe in the sweep's folder. Run the same command again to deliver them."
             )
+
+    def _upload_models(self, runs: "MlflowRuns") -> None:
+        missing = ModelUploads(runs, self._chosen).run()
+        if missing:
+            cause = self._cause(next(iter(missing.values())))
+            self._warn(
+                f"MLflow lacks the model of {', '.join(missing)}: {cause}. "
+                "It is safe in the sweep's folder. Run the same command again to deliver it."
+            )
+
+    def _cause(self, error: Exception) -> str:
+        return hide_passwords(str(error), self._uri).strip().partition("\n")[0][:300].rstrip(".")
 
     def _work(self) -> None:
         while True:
@@ -61,7 +79,7 @@ class Tracker:
             except Exception as error:
                 # A request may have been stored without an answer, so look the runs up afresh.
                 self._runs, pause = None, _RETRY_SECONDS
-                cause = hide_passwords(str(error), self._uri).strip().partition("\n")[0][:300].rstrip(".")
+                cause = self._cause(error)
                 if self._problem is None and not last_round:
                     self._warn(
                         f"MLflow at {redact(self._uri)} is not taking runs, and the sweep goes on: {cause}."
@@ -75,16 +93,51 @@ class Tracker:
         from sweep.results.mlflow_runs import MlflowRuns
 
         runs = self._runs = self._runs or MlflowRuns(self._ledger, self._uri, self._experiment)
-        for name, record in list(self._ledger.methods.items()):
-            for trial in record.finished[self._delivered.get(name, 0) :]:
-                if self._ledger.closed:
-                    return
-                runs.deliver_trial(trial)
-                self._delivered[name] = self._delivered.get(name, 0) + 1
-                self._last_progress = time.monotonic()
-        if last_round and not self._ledger.closed:
-            for name, standing in (self._standings or {}).items():
-                runs.deliver_choice(name, standing)
-                self._last_progress = time.monotonic()
-            runs.end_parents(interrupted=self._standings is None)
+        if last_round:
+            self._finish(runs)
+            return
+        for method in list(self._ledger.methods):
+            self._deliver_trials(runs, method, until=self._closing.is_set)
+
+    def _deliver_trials(self, runs: "MlflowRuns", method: str, until: Callable[[], bool]) -> None:
+        for trial in self._ledger.methods[method].finished[self._delivered.get(method, 0) :]:
+            if until() or self._ledger.closed:
+                return
+            runs.deliver_trial(trial)
+            self._delivered[method] = self._delivered.get(method, 0) + 1
+            self._last_progress = time.monotonic()
+
+    def _finish(self, runs: "MlflowRuns") -> None:
+        """One method's failure spares the others, and its parent run is ended all the same."""
+        self._problem = None
+        interrupted, methods = self._standings is None, list(self._ledger.methods)
+        # An interrupted sweep has seconds left, which a backlog of trials would use up.
+        for method in methods if interrupted else ():
+            with self._noting_failure():
+                runs.end_parent(method, interrupted)
+        for method in methods:
+            if self._ledger.closed:
+                return
+            with self._noting_failure():
+                self._deliver_trials(runs, method, until=lambda: False)
+                if self._standings and method in self._standings:
+                    runs.deliver_choice(method, self._standings[method])
+                    self._chosen.append(method)
+                    self._last_progress = time.monotonic()
+            with self._noting_failure():
+                runs.end_parent(method, interrupted)
+        if self._problem is None:
             self._complete = True
+            return
+        with self._noting_failure():
+            # A parent may have been stored without an answer, or its end may have been what failed.
+            runs.find_runs()
+            for method in methods:
+                runs.end_parent(method, interrupted)
+
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._problem = self._cause(error) or type(error).__name__
