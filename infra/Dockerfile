@@ -12,7 +12,9 @@ WORKDIR /mlflow
 # Head, worker and driver. PyPI's torch brings CUDA, so a GPU host needs only its driver.
 FROM base AS uqsweep
 # KubeRay's probes call wget; the cluster launcher calls rsync and ssh, and boto3 for AWS.
-RUN apt-get update && apt-get install -y --no-install-recommends openssh-client rsync wget \
+# LightGBM needs libgomp1. On a GPU, torch compiles Triton's kernels with a C compiler as it runs.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends gcc libc6-dev libgomp1 openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/*
 COPY . /src
 RUN pip install /src "ray[default]==2.61.0" boto3 && install -d -o uqsweep /sweeps
@@ -20,8 +22,15 @@ RUN pip install /src "ray[default]==2.61.0" boto3 && install -d -o uqsweep /swee
 ENV RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
 # `ray job stop` would kill the driver 3 s after SIGTERM, before it has closed its MLflow runs.
 ENV RAY_JOB_STOP_WAIT_TIME_S=60
+# Where a job's results go in place of its temporary --working-dir.
+ENV UQSWEEP_RESULTS=/sweeps
+# NVIDIA_VISIBLE_DEVICES is left unset: on Kubernetes it would show a pod GPUs that it was not granted.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 1000
+# Ray's launcher reads HOME from the image. Without it, it mounts the cluster's token under /root.
+ENV HOME=/home/uqsweep
+# Docker would create the token's folder as root's.
+RUN mkdir ~/.ray
 # Without this file, Ray asks the cloud providers' metadata addresses where it runs.
 RUN echo '{}' > ~/ray_bootstrap_config.yaml
 WORKDIR /sweeps

@@ -12,6 +12,7 @@ provider:
   cache_stopped_nodes: false
 
 auth:
+  # It must be user 1000, like the image's, which reads the token from a file that this user owns.
   ssh_user: ubuntu
 
 docker:
@@ -39,10 +40,13 @@ available_node_types:
     min_workers: 0
     max_workers: 8
     resources: {CPU: 4, GPU: 1}
+    # Ray gives Docker only NVIDIA's runtime, which by itself shows the container no GPU.
+    docker:
+      worker_run_options: ["--gpus all"]
     node_config:
       <<: *machine
       InstanceType: g6.xlarge
-      # The trials of a reclaimed node are retried.
+      # The trials of a reclaimed node go on from their last checkpoints.
       InstanceMarketOptions: {MarketType: spot}
 
 # Sweep folders live on an NFS share, such as EFS, which outlives the head.
@@ -55,10 +59,9 @@ initialization_commands:
 setup_commands: []
 head_setup_commands: []
 
-# uqsweep learns from autoscaler v2 which nodes the cluster can add.
 head_start_ray_commands:
   - >-
-    RAY_enable_autoscaler_v2=1 ray start --head --port=6379 --dashboard-host=127.0.0.1
+    ray start --head --port=6379 --dashboard-host=127.0.0.1
     --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

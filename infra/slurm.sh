@@ -7,6 +7,10 @@
 #SBATCH --cpus-per-task=16
 #SBATCH --gpus-per-node=4
 #SBATCH --exclusive
+# All of each node's memory, which --exclusive does not grant.
+#SBATCH --mem=0
+# The job outlives a failed node, unless that node runs this script.
+#SBATCH --no-kill
 #SBATCH --time=04:00:00
 # Only this script gets the early SIGTERM, so the driver stops while Ray is still up.
 #SBATCH --signal=B:TERM@120
@@ -60,10 +64,11 @@ services=($!)
 wait_for_nodes 1
 
 # A node that fails takes only its own worker with it.
-srun --ntasks="$SLURM_JOB_NUM_NODES" --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=0 \
+srun --ntasks="$SLURM_JOB_NUM_NODES" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+    --no-kill --kill-on-bad-exit=0 --wait=0 \
     ray start --block --address="$address" --num-cpus="$SLURM_CPUS_PER_TASK" &
 services=($! "${services[@]}")
-# uqsweep sizes its trials by the nodes that it finds, so all must be there.
-wait_for_nodes $((SLURM_JOB_NUM_NODES + 1))
+# The head and one worker. The others are used as they join, and one that never does holds nothing up.
+wait_for_nodes 2
 
 step uqsweep launch --address "$address" "$@"

@@ -13,7 +13,6 @@ spec:
     # The operator draws a token and keeps it in a Secret named after the cluster.
     authOptions: {mode: token}
     enableInTreeAutoscaling: true
-    # uqsweep learns from version 2 which nodes the cluster can add.
     autoscalerOptions: {version: v2, idleTimeoutSeconds: 120}
     headGroupSpec:
       serviceType: ClusterIP

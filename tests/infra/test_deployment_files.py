@@ -5,12 +5,15 @@ import re
 import shlex
 import tomllib
 from pathlib import Path
+from unittest import mock
 
 import jsonschema
 import pytest
 import ray
 import yaml
 from packaging.requirements import Requirement
+from ray.autoscaler._private import command_runner
+from ray.autoscaler._private.auth_token import AUTH_TOKEN_REMOTE_PATH
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 
 import sweep
@@ -32,6 +35,9 @@ def flags(command):
 
 
 DOCKERFILE, SLURM = text("Dockerfile"), text("slurm.sh")
+IMAGE_ENV = dict(
+    pair.split("=", 1) for line in re.findall("(?m)^ENV (.*)", DOCKERFILE) for pair in line.split()
+)
 LAUNCHER, SERVICES = load("ray-aws.yaml"), load("compose.yaml")["services"]
 CLUSTER, JOB = load("kuberay/raycluster.yaml")["spec"], load("kuberay/rayjob.yaml")["spec"]
 LAUNCHER_STARTS = LAUNCHER["head_start_ray_commands"] + LAUNCHER["worker_start_ray_commands"]
@@ -62,9 +68,56 @@ def test_rayjob_runs_on_the_same_cluster_and_writes_to_the_volume():
     assert out.is_relative_to(head["containers"][0]["volumeMounts"][0]["mountPath"])
 
 
-def test_autoscaler_v2_is_on():
-    assert CLUSTER["enableInTreeAutoscaling"] and CLUSTER["autoscalerOptions"]["version"] == "v2"
-    assert "RAY_enable_autoscaler_v2=1 ray start --head" in LAUNCHER_STARTS[0]
+def test_the_results_pod_mounts_the_jobs_volume():
+    pod, head = load("kuberay/results.yaml")["spec"], CLUSTER["headGroupSpec"]["template"]["spec"]
+    assert pod["volumes"] == head["volumes"]
+    assert pod["containers"][0]["image"] == head["containers"][0]["image"]
+    for spec in (pod, head):
+        assert spec["containers"][0]["volumeMounts"][0]["mountPath"] == IMAGE_ENV["UQSWEEP_RESULTS"]
+
+
+def docker_run(node_type):
+    """The command by which Ray's own launcher starts a node's container. Only SSH is left out."""
+    answers = {
+        "command -v": "/usr/bin/docker",
+        ".Config.Env": json.dumps([f"{name}={value}" for name, value in IMAGE_ENV.items()]),
+    }
+    commands = []
+
+    def run(command, **_):
+        commands.append(command)
+        return next((answer for asked, answer in answers.items() if asked in command), "").encode()
+
+    # As Ray's autoscaler merges them. Its own class for that would import boto3.
+    config = LAUNCHER["docker"] | LAUNCHER["available_node_types"][node_type].get("docker", {})
+    with mock.patch.object(command_runner, "SSHCommandRunner") as ssh:
+        ssh.return_value.configure_mock(run=run, cluster_name="uqsweep")
+        command_runner.DockerCommandRunner(config).run_init(
+            as_head=node_type == "head", file_mounts={AUTH_TOKEN_REMOTE_PATH: "token"}, sync_run_yet=True
+        )
+    return next(command for command in commands if command.startswith("docker run"))
+
+
+def test_the_launcher_mounts_the_token_where_the_images_user_looks():
+    user = re.search(r"useradd .*--uid 1000 (\w+)", DOCKERFILE)[1]
+    assert f":/home/{user}/.ray/auth_token " in docker_run("head")
+
+
+def test_the_launcher_shows_gpus_to_workers_alone():
+    assert "--gpus all" in docker_run("gpu") and "--gpus" not in docker_run("head")
+    assert "NVIDIA_VISIBLE_DEVICES" not in IMAGE_ENV
+
+
+def test_the_image_has_what_lightgbm_and_triton_need():
+    packages = re.search("apt-get install ([^&]*)", DOCKERFILE)[1].split()
+    assert {"gcc", "libc6-dev", "libgomp1"} <= set(packages)
+
+
+def test_a_slurm_job_outlives_a_node_and_has_its_memory():
+    # sbatch reads no further than the first command.
+    header = re.match(r"(#.*\n)*", SLURM)[0]
+    assert {"--no-kill", "--mem=0"} <= set(re.findall(r"(?m)^#SBATCH (\S+)", header))
+    assert "--no-kill" in flags(re.search("(?m)^srun (.*) ray start", SLURM)[1])
 
 
 def test_versions_agree_with_the_package():
