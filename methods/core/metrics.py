@@ -75,4 +75,5 @@ def summarise(
         if kept.any():
             found["rmse_delta"] = found["rmse"] - np.sqrt(np.mean(error[kept] ** 2))
     names = METRICS if abstain_above is None else METRICS + ABSTENTION_METRICS
-    return {name: float(found[name]) if np.isfinite(found.get(name, np.nan)) else None for name in names}
+    finite = {name: float(value) for name, value in found.items() if np.isfinite(value)}
+    return {name: finite.get(name) for name in names}

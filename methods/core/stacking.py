@@ -18,7 +18,10 @@ _LEAST_WEIGHT = 0.02
 def stacking_terms(
     standardised: Sequence[Predictive], scale: TargetScale, y: Column, metric: str
 ) -> dict[str, Column]:
-    """What `best_weights` needs of these rows, in the target's units and with the row dimension first."""
+    """What `best_weights` needs of these rows, in the target's units.
+
+    Each term is [rows, members], but `distance`, which is [rows, members, members].
+    """
     members = Stacked([in_units(member, scale) for member in standardised])
     truth = members.mean.new_tensor(y)
     if metric == "nll":

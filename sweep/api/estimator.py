@@ -22,6 +22,9 @@ class UQRegressor(RegressorMixin, BaseEstimator):
     `trials` tune them. After `fit`, `model_` is a `sweep.Model`.
     """
 
+    # Pickles name the public class, so that they outlive any move of this file.
+    __module__ = "sweep"
+
     def __init__(
         self,
         method: str = "deep_ensemble_gmm",
@@ -65,9 +68,9 @@ class UQRegressor(RegressorMixin, BaseEstimator):
         """Rows of one of `groups` stay together when validation rows are cut."""
         check_consistent_length(X, y, groups)
         frame = self._frame(X, reset=True)
-        extra = {_TARGET: column_or_1d(y, warn=True)} | (
-            {} if groups is None else {_GROUP: np.asarray(groups)}
-        )
+        extra = {_TARGET: column_or_1d(y, warn=True)}
+        if groups is not None:
+            extra[_GROUP] = np.asarray(groups)
         self.model_ = fit(
             self.method,
             frame.assign(**extra),
@@ -96,9 +99,12 @@ class UQRegressor(RegressorMixin, BaseEstimator):
         A Pipeline passes both keywords on.
         """
         columns = self._predictions(X, 0.9 if return_interval is None else return_interval)
-        asked = ["std"] * return_std + [["lower", "upper"]] * (return_interval is not None)
-        mean, *more = (columns[names].to_numpy(copy=True) for names in ["mean", *asked])
-        return (mean, *more) if more else mean
+        results = [columns["mean"].to_numpy(copy=True)]
+        if return_std:
+            results.append(columns["std"].to_numpy(copy=True))
+        if return_interval is not None:
+            results.append(columns[["lower", "upper"]].to_numpy(copy=True))
+        return tuple(results) if len(results) > 1 else results[0]
 
     def predict_interval(self, X: ArrayLike, level: float = 0.9) -> NDArray[np.float64]:
         """The central interval of `level`, [rows, 2]."""

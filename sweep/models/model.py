@@ -1,5 +1,8 @@
 """A fitted model with its preprocessing."""
 
+import shutil
+import tempfile
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -16,6 +19,7 @@ from sweep.common.errors import warn_of
 from sweep.data.encode import Encoder
 from sweep.data.sources import read_source
 from sweep.images.frozen import Extractor
+from sweep.images.spec import FROZEN_FILE
 from sweep.models.predictor import Predictor
 from sweep.models.request import PredictionRequest
 from sweep.models.saved_model import PREDICTION_COLUMNS, SavedModel
@@ -27,8 +31,15 @@ from sweep.tables.table import Table
 class Model:
     """What `load_model` and `fit` return. `method`, `target` and `features` say what it is."""
 
+    # Pickles name the public class, so that they outlive any move of this file.
+    __module__ = "sweep"
+
     def __init__(self, saved: SavedModel) -> None:
-        self._saved, self._predictor = saved, Predictor(saved)
+        self._load(saved)
+
+    def _load(self, saved: SavedModel) -> None:
+        self._saved = saved
+        self._predictor = Predictor(saved)
         self._extractor: Extractor | None = None
         self.method: str = saved.method
         self.target: str = saved.target
@@ -36,6 +47,22 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({self.method!r}, target={self.target!r}, features={self.features})"
+
+    def __getstate__(self) -> dict[str, bytes]:
+        """The files that `save` writes, by name."""
+        with tempfile.TemporaryDirectory(prefix="uqsweep-") as folder:
+            self.save(folder)
+            return {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())}
+
+    def __setstate__(self, files: dict[str, bytes]) -> None:
+        folder = Path(tempfile.mkdtemp(prefix="uqsweep-"))
+        remove_folder = weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+        self._load(SavedModel.read(folder))
+        # A frozen backbone's weights are read from their file for as long as the model lives.
+        if FROZEN_FILE not in files:
+            remove_folder()
 
     def predict(
         self,
@@ -59,11 +86,11 @@ class Model:
         its place: a DataFrame labelled by feature, or an array over `features`, perhaps one for each row.
         `input_degrees_of_freedom` makes the noise Student t.
         """
-        questions = PredictionRequest.checked(level, quantiles, exceeds)
+        request = PredictionRequest.checked(level, quantiles, exceeds)
         input_std = input_std.to_dict() if isinstance(input_std, pd.Series) else input_std
-        request = NoiseRequest(input_std, propagation, input_covariance, input_degrees_of_freedom)
+        noise = NoiseRequest(input_std, propagation, input_covariance, input_degrees_of_freedom)
         table = read_source(data, ReadOptions(), self.features)
-        answers = self.answer(table, questions, plan_noise(self._saved, table, request))
+        answers = self.answer(table, request, plan_noise(self._saved, table, noise))
         warn_of(table.notes)
         return answers.set_axis(data.index) if isinstance(data, pd.DataFrame) else answers
 
@@ -82,19 +109,20 @@ class Model:
         """Write the model to a folder, which `load_model` and `uqsweep predict` take."""
         self._saved.write(Path(path).expanduser())
 
-    def answer(self, table: Table, questions: PredictionRequest, noise: NoisePlan) -> pd.DataFrame:
+    # For `uqsweep predict`, which reads a table in chunks. It is not public.
+    def answer(self, table: Table, request: PredictionRequest, noise: NoisePlan) -> pd.DataFrame:
         def columns_of(predictive: Predictive, rows: slice) -> dict[str, Column]:
-            columns = prediction_columns(predictive, questions.level)
+            columns = prediction_columns(predictive, request.level)
             if predictive.has_intervals:
-                for name, probability in questions.quantiles.items():
+                for name, probability in request.quantiles.items():
                     columns[name] = predictive.quantile(probability).numpy()
-                for name, threshold in questions.thresholds.items():
+                for name, threshold in request.thresholds.items():
                     columns[name] = 1 - predictive.cdf(torch.full_like(predictive.mean, threshold)).numpy()
             return columns
 
         encoder = noise.encoder
         frame = pd.DataFrame(self._predictor.tabulate(self._encode(encoder, table), columns_of, noise))
-        frame = frame.reindex(columns=[*PREDICTION_COLUMNS, *questions.quantiles, *questions.thresholds])
+        frame = frame.reindex(columns=[*PREDICTION_COLUMNS, *request.quantiles, *request.thresholds])
         return frame.assign(outside_training=encoder.outside_training(table))
 
     def _encode(self, encoder: Encoder, table: Table) -> Rows:

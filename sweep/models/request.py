@@ -30,7 +30,7 @@ def check_probability(value: float, flag: str) -> float:
     return value
 
 
-def _spelt(number: float) -> str:
+def _as_text(number: float) -> str:
     return np.format_float_positional(number, trim="-")
 
 
@@ -43,11 +43,10 @@ class PredictionRequest:
 
     @classmethod
     def checked(cls, level: float, quantiles: Numbers, exceeds: Numbers) -> Self:
+        check_probability(level, "--level")
+        probabilities = [check_probability(p, "--quantiles") for p in _numbers(quantiles, "--quantiles")]
         return cls(
-            check_probability(level, "--level"),
-            {
-                f"q{_spelt(p)}": check_probability(p, "--quantiles")
-                for p in _numbers(quantiles, "--quantiles")
-            },
-            {f"p_above_{_spelt(value)}": value for value in _numbers(exceeds, "--exceeds")},
+            level,
+            quantiles={f"q{_as_text(p)}": p for p in probabilities},
+            thresholds={f"p_above_{_as_text(value)}": value for value in _numbers(exceeds, "--exceeds")},
         )

@@ -18,7 +18,7 @@ from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, first_line
 from sweep.common.files import replace_file
 from sweep.data.encode import Encoder
-from sweep.images.spec import FROZEN_FILE
+from sweep.images.spec import FROZEN_FILE, Frozen
 
 FORMAT = 1
 PREDICTION_COLUMNS = ("mean", "std", "epistemic_std", "aleatoric_std", "propagated_std", "lower", "upper")
@@ -41,6 +41,8 @@ class Part(BaseModel):
 
 
 class SavedModel(BaseModel):
+    """The fields are the keys of model.json, so they keep their names. `states` holds the weights."""
+
     model_config = ConfigDict(extra="forbid")
 
     format: Literal[1] = 1
@@ -62,6 +64,10 @@ class SavedModel(BaseModel):
         return self.encoder if takes_stds or self.propagation else self.encoder.with_stds({})
 
     @property
+    def _frozen(self) -> Frozen | None:
+        return self.encoder.image.frozen if self.encoder.image else None
+
+    @property
     def states(self) -> list[State]:
         """Each part's arrays."""
         return self._states
@@ -71,6 +77,7 @@ class SavedModel(BaseModel):
         return self
 
     def of_fold(self, fold: int) -> Self:
+        """Only the parts that did not train on this fold."""
         kept = [number for number, part in enumerate(self.parts) if part.fold == fold]
         copy = self.model_copy(update={"parts": [self.parts[number] for number in kept]})
         return copy.with_states([self.states[number] for number in kept])
@@ -94,8 +101,8 @@ class SavedModel(BaseModel):
         }
         folder.mkdir(parents=True, exist_ok=True)
         replace_file(folder / _WEIGHTS, safetensors.numpy.save(arrays))
-        if (frozen := self.encoder.image and self.encoder.image.frozen) and frozen.weights:
-            _link_or_copy(frozen.weights, folder / FROZEN_FILE)
+        if self._frozen and self._frozen.weights:
+            _link_or_copy(self._frozen.weights, folder / FROZEN_FILE)
         self.write_description(folder)
 
     def write_description(self, folder: Path) -> None:
@@ -112,9 +119,10 @@ class SavedModel(BaseModel):
             for key, value in safetensors.numpy.load((folder / _WEIGHTS).read_bytes()).items():
                 number, _, name = key.partition("/")
                 states[int(number)][name] = value
-            if frozen := model.encoder.image and model.encoder.image.frozen:
-                frozen.weights = folder.absolute() / FROZEN_FILE
-                with safe_open(frozen.weights, "numpy"):
+            if model._frozen:
+                model._frozen.weights = folder.absolute() / FROZEN_FILE
+                # Opening checks the file's header and length.
+                with safe_open(model._frozen.weights, "numpy"):
                     pass
         except InputError:
             raise

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -43,33 +43,38 @@ class NoisePlan:
         return cls(saved.encoder_in_use, saved.propagation, saved.encoder.noisy_columns)
 
 
-def find_rule(name: str) -> Rule:
-    spelt = name.strip().lower().replace("-", "_")
-    if rule := next((rule for rule in RULES if rule == spelt), None):
-        return rule
-    raise InputError(f"There is no propagation rule {name!r}. {suggest(spelt, RULES)}")
+def _find_rule(name: str) -> Rule:
+    key = name.strip().lower().replace("-", "_")
+    if key not in RULES:
+        raise InputError(f"There is no propagation rule {name!r}. {suggest(key, RULES)}")
+    return cast(Rule, key)
 
 
 def plan_noise(saved: SavedModel, table: Table, request: NoiseRequest) -> NoisePlan:
-    configs = [find_method(part.method).config(**part.config) for part in saved.parts]
-    plain = [config for config in configs if config.input_std == "ignored"]
+    """Check the request against the model and the table. Caveats become the table's notes."""
     asks_for_rule = request.rule or request.covariance is not None or request.degrees_of_freedom is not None
-    if saved.encoder.image and (request.stds or asks_for_rule):
+    if not (request.stds or asks_for_rule):
+        return NoisePlan.as_launched(saved)
+    configs = [find_method(part.method).config(**part.config) for part in saved.parts]
+    # A rule serves these parts. Any others take the stds themselves.
+    propagated = [config for config in configs if config.input_std == "ignored"]
+    takes_stds = len(propagated) < len(configs)
+    if saved.encoder.image:
         raise InputError("--input-std and --propagation do not work with images. Leave them out.")
-    if asks_for_rule and not plain:
+    if asks_for_rule and not propagated:
         raise InputError(
             f"{saved.method} accounts for input noise itself, so propagating it would count it twice. "
             "Give only --input-std, with a std for each noisy feature."
         )
     if request.stds and request.covariance is not None:
         raise InputError("Give input_std or input_covariance, not both.")
-    if not (request.stds or asks_for_rule):
-        return NoisePlan.as_launched(saved)
 
-    rule = (find_rule(request.rule) if request.rule else saved.propagation or DEFAULT_RULE) if plain else None
+    rule = None
+    if propagated:
+        rule = _find_rule(request.rule) if request.rule else saved.propagation or DEFAULT_RULE
     encoder, covariance = saved.encoder, None
     if request.covariance is not None:
-        if len(plain) < len(configs):
+        if takes_stds:
             raise InputError("Part of this model accounts for input noise itself, and takes only input_std.")
         encoder = encoder.with_stds({})
         columns, covariance = _standardised_covariance(encoder, request.covariance, len(table))
@@ -77,25 +82,32 @@ def plan_noise(saved: SavedModel, table: Table, request: NoiseRequest) -> NoiseP
         if request.stds:
             entries = [request.stds] if isinstance(request.stds, str) else as_entries(request.stds)
             encoder = encoder.with_stds(saved.encoder_in_use.input_std | _by_feature(entries, encoder, table))
-        if not (columns := encoder.noisy_columns):
+        columns = encoder.noisy_columns
+        if not columns:
             raise InputError("There is no noise to propagate. Give --input-std, such as depth=0.5.")
-    for config in plain:
-        if rule and (reason := refusal(rule, config, len(columns))):
-            raise InputError(f"--propagation {rule} cannot serve {saved.method}: {reason.rstrip('.')}.")
-    if request.degrees_of_freedom is not None:
-        if rule != "monte_carlo":
-            raise InputError(f"Only monte_carlo takes Student t inputs; {rule} assumes Gaussians.")
-        if not 2 < request.degrees_of_freedom < np.inf:
-            raise InputError("input_degrees_of_freedom must be above 2, or the inputs have no variance.")
     if rule:
+        for config in propagated:
+            reason = refusal(rule, config, len(columns))
+            if reason:
+                raise InputError(f"--propagation {rule} cannot serve {saved.method}: {reason.rstrip('.')}.")
+        if request.degrees_of_freedom is not None:
+            _check_student_t(rule, request.degrees_of_freedom)
         _check_against_launch(saved, columns, table)
-    if len(plain) < len(configs) and (new := encoder.input_std.keys() - saved.encoder.input_std.keys()):
+    newly_noisy = sorted(encoder.input_std.keys() - saved.encoder.input_std.keys())
+    if takes_stds and newly_noisy:
         table.note(
-            f"{saved.method} trained with no std for {', '.join(map(repr, sorted(new)))}, so its own spread "
+            f"{saved.method} trained with no std for {', '.join(map(repr, newly_noisy))}, so its own spread "
             "holds whatever noise those rows had. Unless it is nigp, give only the noise beyond that; "
             "heteroscedastic_gp ignores such a std."
         )
     return NoisePlan(encoder, rule, columns, covariance, request.degrees_of_freedom)
+
+
+def _check_student_t(rule: Rule, degrees_of_freedom: float) -> None:
+    if rule != "monte_carlo":
+        raise InputError(f"Only monte_carlo takes Student t inputs; {rule} assumes Gaussians.")
+    if not 2 < degrees_of_freedom < np.inf:
+        raise InputError("input_degrees_of_freedom must be above 2, or the inputs have no variance.")
 
 
 def _check_against_launch(saved: SavedModel, columns: tuple[int, ...], table: Table) -> None:
@@ -108,7 +120,8 @@ def _check_against_launch(saved: SavedModel, columns: tuple[int, ...], table: Ta
     if saved.propagation:
         return
     encoder = saved.encoder
-    if names := [repr(name) for name in encoder.input_std if encoder.numeric_column(name)[0] in columns]:
+    names = [repr(name) for name in encoder.input_std if encoder.numeric_column(name)[0] in columns]
+    if names:
         table.note(
             f"{saved.method} was trained on rows with noise in {', '.join(names)}, so its own spread holds "
             "that much already. Propagate only the noise beyond it, or it counts twice."
@@ -124,13 +137,15 @@ def _by_feature(entries: Iterable[str], encoder: Encoder, table: Table) -> dict[
 def _standardised_covariance(
     encoder: Encoder, given: Any, rows: int
 ) -> tuple[tuple[int, ...], NDArray[np.float64]]:
+    """The encoded columns that are noisy, and their covariance [rows, columns, columns]."""
     names = encoder.feature_names
     if isinstance(given, pd.DataFrame):
         if set(given.index) != set(given.columns) or not given.columns.is_unique:
             raise InputError("input_covariance needs the same features, once each, on its rows and columns.")
         names, given = [str(name) for name in given.columns], given.loc[given.columns]
+    size = len(names)
     try:
-        matrix, size = np.asarray(given, float), len(names)
+        matrix = np.asarray(given, float)
     except (TypeError, ValueError):
         raise InputError("input_covariance must be a matrix of numbers: a DataFrame or an array.") from None
     if matrix.shape not in ((size, size), (rows, size, size)):
@@ -142,12 +157,13 @@ def _standardised_covariance(
     noisy = [at for at in range(size) if matrix[..., at, :].any() or matrix[..., at].any()]
     numeric = {feature.name for feature in encoder.features if type(feature) is Numeric}
     may_be_noisy = [at for at, name in enumerate(names) if name in numeric]
-    # The columns place a quadrature's nodes, so one row's must not depend on the other rows' matrices.
-    noisy = (sorted({*noisy, *may_be_noisy}) if matrix.ndim == 3 else noisy) or may_be_noisy[:1] or [0]
+    if matrix.ndim == 3:
+        # The columns place a quadrature's nodes, so one row's must not depend on the other rows' matrices.
+        noisy = sorted({*noisy, *may_be_noisy})
+    # A matrix of zeros still needs a column.
+    noisy = noisy or may_be_noisy[:1] or [0]
     columns, scales = zip(*(encoder.numeric_column(names[at]) for at in noisy), strict=True)
-    matrix = (matrix[..., noisy, :][..., noisy] / np.outer(scales, scales)).reshape(
-        -1, len(noisy), len(noisy)
-    )
+    matrix = matrix.reshape(-1, size, size)[:, noisy][:, :, noisy] / np.outer(scales, scales)
     tolerance = 1e-8 * np.abs(matrix).max((1, 2))
     sound = np.isfinite(tolerance) & (np.abs(matrix - matrix.mT).max((1, 2)) <= tolerance)
     sound[sound] = np.linalg.eigvalsh(matrix[sound])[:, 0] >= -tolerance[sound]
