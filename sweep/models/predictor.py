@@ -26,13 +26,15 @@ from sweep.models.uncertain_inputs import NoisePlan
 
 
 def _restore(part: Part, state: State) -> Method:
-    config_class, config = find_method(part.method).config, None
+    config_class = find_method(part.method).config
+    config = None
     try:
         config = config_class(**part.config)
         return method_class(part.method).restore(config, part.shape, part.seed, state)
     except (RuntimeError, ValueError, KeyError) as error:
         # Most often a backbone whose plug-in is not loaded.
-        if config and (violation := config.constraint_violation(part.shape)):
+        violation = config.constraint_violation(part.shape) if config else None
+        if violation:
             raise InputError(f"This {part.method} model cannot be loaded: {violation}.") from None
         raise damaged("its folder", error) from None
 
@@ -40,7 +42,8 @@ def _restore(part: Part, state: State) -> Method:
 class Predictor:
     def __init__(self, saved: SavedModel, images: ImageBank | None = None) -> None:
         """`images` are those that the encoded rows number."""
-        self._saved, self.noise = saved, NoisePlan.as_launched(saved)
+        self._saved = saved
+        self.noise = NoisePlan.as_launched(saved)
         self._parts = [_restore(part, state) for part, state in zip(saved.parts, saved.states, strict=True)]
         if images:
             self.show(images)
@@ -52,7 +55,10 @@ class Predictor:
     def standardised(
         self, encoded: Rows, plan: NoisePlan | None = None, rows: slice = slice(None)
     ) -> Predictive:
-        plan, inputs, noise = plan or self.noise, Batch.of(encoded.take(rows), "cpu", torch.float64), None
+        """The parts' mixture for these `rows`, before units and calibration, under the noise of `plan`."""
+        plan = plan or self.noise
+        inputs = Batch.of(encoded.take(rows), "cpu", torch.float64)
+        noise = None
         if plan.covariance is not None:
             noise = InputNoise(plan.columns, torch.tensor(plan.covariance[rows]), plan.degrees_of_freedom)
         elif plan.rule:
@@ -81,6 +87,7 @@ class Predictor:
         columns_of: Callable[[Predictive, slice], dict[str, Column]],
         noise: NoisePlan | None = None,
     ) -> dict[str, Column]:
+        """Join `columns_of(the final predictive, its rows)` over chunks of the rows, in bounded memory."""
         scale, scores = self._saved.target_scale, self._saved.conformal_scores
 
         def chunk(rows: slice) -> dict[str, Column]:
