@@ -5,6 +5,7 @@ the state that it left then. The stage that was running goes on from its step. S
 it, as long as all that a stage changes is in its `state_dict` or in `Stage.own_state`.
 """
 
+import contextlib
 import json
 import math
 import time
@@ -79,7 +80,11 @@ class Checkpoints:
         last: bytes | None = None,
     ) -> None:
         self._interval, self._write = interval, write
-        earlier: Snapshot = _decode(last) if last else {"folds": [], "stages": [], "seconds": 0.0}
+        earlier: Snapshot = {"folds": [], "stages": [], "seconds": 0.0}
+        # A damaged checkpoint costs only the time that it would have saved.
+        with contextlib.suppress(safetensors.SafetensorError, ValueError):
+            earlier = _decode(last) if last else earlier
+        self.resumed = bool(earlier["folds"] or earlier["stages"])
         self.finished_folds: list[Snapshot] = earlier["folds"]
         self._to_replay: list[Snapshot] = earlier["stages"]
         self._finished_stages: list[Snapshot] = []

@@ -1,5 +1,7 @@
 """Using a GPU, and finding out when one cannot be used."""
 
+import socket
+
 import torch
 
 
@@ -23,5 +25,8 @@ def checked_gpu() -> torch.device:
     except (RuntimeError, AssertionError) as error:
         if "out of memory" in str(error):
             raise torch.OutOfMemoryError(str(error)) from None
-        raise UnusableGpu(str(error).strip().partition("\n")[0].rstrip(".")) from None
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise UnusableGpu(
+            f"The node {socket.gethostname()} granted a GPU that torch cannot use: {cause}."
+        ) from None
     return device

@@ -5,11 +5,12 @@ from typing import Any, Protocol
 
 import torch
 
+from methods.core.devices import checked_gpu
 from methods.core.method import Method
 from methods.core.plan import TrialPlan
 from methods.core.rows import TrialData
 from methods.core.training import Trainer
-from methods.running.trial import cross_validate, run_trial
+from methods.running.trial import cross_validate
 from search_spaces.space import Config
 
 
@@ -29,24 +30,14 @@ def make_trainable(method_class: type[Method], config_class: type[Config]) -> Tr
         """Fit the hyperparameters in `config`, and report `val_<metric>` once, at the end.
 
         Missing hyperparameters take their defaults. `config` may also hold `seed`, `epochs`, `metric`
-        and `early_stopping`. A sweep passes a whole `plan` instead, and gets an `outcome` back.
+        and `early_stopping`.
         """
         import ray
         from ray import tune
 
         settings = dict(config)
         # Ray shows a trial only the GPUs that it asked for.
-        gpus = ray.get_gpu_ids()
-        device = torch.device("cuda:0" if gpus and torch.cuda.is_available() else "cpu")
-        if plan := settings.pop("plan", None):
-            reset_worker(plan)
-            outcome = run_trial(method_class, config_class(**settings), data, plan, device)
-            if gpus:
-                outcome.device = f"gpu {gpus[0]}" + (
-                    " (no CUDA, so on the cpu)" if device.type == "cpu" else ""
-                )
-            tune.report(_reported(outcome.val) | {"outcome": outcome})
-            return
+        device = checked_gpu() if ray.get_gpu_ids() else torch.device("cpu")
         plan = TrialPlan(**{key: settings.pop(key) for key in _PLAN_KEYS if key in settings})
         trainer = Trainer(plan, len(data.train), device)
         tune.report(_reported(cross_validate(method_class, config_class(**settings), data, trainer)[0]))

@@ -2,25 +2,25 @@
 
 import contextlib
 import errno
+import functools
 import importlib
 import signal
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from sweep.common.errors import SweepError
 from sweep.common.signals import interrupting_signals
 from sweep.planning.plan import Plan
-from sweep.results.best_models import settle_model
+from sweep.results.best_models import new_best_model, settle_model
 from sweep.results.folder import open_ledger
 from sweep.results.ledger import STACK, Ledger
 from sweep.results.row_scores import is_scored, write_slices
 from sweep.results.summary import build_summary, standings, write_summary
 from sweep.results.tracker import Tracker
 from sweep.results.trials_table import TrialsFile
-from sweep.tuning import cluster
-from sweep.tuning.jobs import JobSource
+from sweep.tuning.jobs import Executor, Running
+from sweep.tuning.ray_executor import RayExecutor
 from sweep.views.terminal.progress import Progress
 from sweep.views.terminal.screen import Screen
 
@@ -38,8 +38,10 @@ class _Driver:
         self._plan, self._ledger, self._screen = plan, ledger, screen
         self._tracker = Tracker(ledger, plan.tracking_uri, plan.options.experiment or plan.title, screen.warn)
         self._trials_file = TrialsFile(ledger)
-        self._ray = contextlib.ExitStack()
-        self._scratch: Path | None = None
+        # MLflow creates its database while Ray starts.
+        self._executor: Executor = RayExecutor(
+            plan, ledger.folder, screen.say, on_start=self._tracker.start, on_lull=_import_for_results
+        )
 
     def run(self) -> dict[str, Any]:
         ledger, options = self._ledger, self._plan.options
@@ -47,11 +49,11 @@ class _Driver:
             for method in ledger.methods:
                 settle_model(ledger, method)
             write_slices(ledger.folder, self._plan.dataset.slices)
-            with self._ray:
+            with contextlib.closing(self._executor):
                 self._search()
                 self._tracker.start()
                 if not (options.repeats or options.refit):
-                    self._ray.close()
+                    self._executor.close()
                 self._score()
                 self._retrain()
             summary = build_summary(ledger)
@@ -69,31 +71,17 @@ class _Driver:
         write_report(ledger, summary)
         return summary
 
-    def _run_jobs(self, jobs: JobSource, on_step: Callable[[], None]) -> None:
-        plan = self._plan
-        if not jobs.has_work:
-            return
-        cluster.prepare_environment(plan.address)
-        from sweep.tuning.tune_loop import TuneLoop
-
-        # MLflow creates its database while Ray starts.
-        self._tracker.start()
-        if self._scratch is None:
-            data_bytes = plan.dataset.train.x.nbytes + plan.dataset.val.x.nbytes
-            self._scratch = self._ray.enter_context(cluster.connected(plan.address, data_bytes))
-            # Ray has just put in its own handler.
-            self._ray.enter_context(interrupting_signals())
-        TuneLoop(plan, jobs, self._scratch, self._screen.say, on_step, _import_for_results).run()
-
     def _search(self) -> None:
         from sweep.tuning.scheduler import Scheduler
 
-        def on_step() -> None:
+        def watch(running: Running) -> None:
             self._trials_file.refresh()
-            progress.refresh()
+            progress.refresh(running)
 
-        with Progress(self._plan, self._ledger, self._screen) as progress:
-            self._run_jobs(Scheduler(self._plan, self._ledger, progress.finished, self._screen.warn), on_step)
+        plan, ledger = self._plan, self._ledger
+        with Progress(plan, ledger, self._screen) as progress:
+            keeping = functools.partial(new_best_model, ledger)
+            self._executor.run(Scheduler(plan, ledger, keeping, progress.finished, self._screen.say), watch)
         self._trials_file.write()
 
     def _score(self) -> None:
@@ -130,7 +118,7 @@ class _Driver:
         if options.repeats or options.refit:
             from sweep.tuning.retraining import Retraining
 
-            self._run_jobs(Retraining(self._plan, ledger, self._screen.say), lambda: None)
+            self._executor.run(Retraining(self._plan, ledger, self._screen.say))
 
 
 def run_sweep(plan: Plan, folder: Path, screen: Screen) -> dict[str, Any]:

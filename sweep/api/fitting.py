@@ -9,19 +9,17 @@ from typing import Any
 import pandas as pd
 import torch
 
-from methods.core.plan import Outcome
-from methods.running.trainable import method_class
-from methods.running.trial import run_trial
 from sweep.common.errors import InputError, SweepError, warn_of
 from sweep.data.images import with_images
 from sweep.data.options import DataOptions
 from sweep.models.model import Model
+from sweep.models.saved_model import SavedModel
 from sweep.planning.options import LaunchOptions
 from sweep.planning.plan import Plan, draft_plan
-from sweep.results.ledger import Trial
+from sweep.results.ledger import MemoryLedger
 from sweep.results.scoring import calibrated
-from sweep.tuning.jobs import Job, saved_model, trial_plan
-from sweep.tuning.search import MethodSearch
+from sweep.tuning.in_process import InProcessExecutor
+from sweep.tuning.scheduler import Scheduler
 
 _FLAGS = {
     *DataOptions.model_fields.keys() - {"test_fraction", "slice"},
@@ -54,42 +52,20 @@ def _float32_by_default() -> Iterator[None]:
         torch.set_default_dtype(theirs)
 
 
-def _best_trial(plan: Plan, device: torch.device) -> tuple[Job, Outcome]:
-    [(name, space)] = plan.spaces.items()
-    search = MethodSearch(
-        space, plan.shape, plan.metrics, plan.options.seed, plan.options.sampler == "random"
-    )
-    best, score_to_beat, error = None, None, None
-    for number in range(plan.trials or 1):
-        config, seed = search.suggest(number), plan.first_seed + number
-        job = Job(
-            name,
-            number,
-            config,
-            trial_plan(
-                plan, seed, pruning_thresholds=search.pruning_thresholds(number), score_to_beat=score_to_beat
-            ),
-        )
-        outcome = run_trial(
-            method_class(name), space.entry.config(**config), plan.dataset.for_trials(), job.plan, device
-        )
-        trial = Trial(
-            name,
-            number,
-            seed,
-            config,
-            0,
-            outcome.state,
-            val=outcome.val,
-            checkpoints=outcome.history.checkpoints,
-        )
-        search.observe(trial)
-        error = outcome.error or error
-        if outcome.models and trial.loss(plan.metrics[0]) != score_to_beat:
-            best, score_to_beat = (job, outcome), trial.loss(plan.metrics[0])
-    if best is None:
-        raise SweepError(f"{name} could not be fitted: {error}")
-    return best
+def _best_model(plan: Plan, device: str) -> SavedModel:
+    [name] = plan.spaces
+    ledger, best = MemoryLedger(), {}
+    ledger.begin(plan.title, {"metric": plan.metrics}, {})
+    ledger.append("method", method=name, settings={}, space={})
+
+    def keeping(method: str, trial: int, model: SavedModel) -> contextlib.AbstractContextManager[None]:
+        best[method] = model
+        return contextlib.nullcontext()
+
+    InProcessExecutor(plan, device).run(Scheduler(plan, ledger, keeping))
+    if not best:
+        raise SweepError(f"{name} could not be fitted: {ledger.methods[name].finished[-1].error}")
+    return best[name]
 
 
 def fit(method: str, data: str | Path | pd.DataFrame, *, device: str = "cpu", **flags: Any) -> Model:
@@ -105,5 +81,5 @@ def fit(method: str, data: str | Path | pd.DataFrame, *, device: str = "cpu", **
         raise InputError(f"fit takes one method, not {method!r}. sweep.run compares several.")
     warn_of(plan.dataset.notes)
     with _float32_by_default():
-        saved = saved_model(plan, *_best_trial(plan, torch.device(device)))
+        saved = _best_model(plan, device)
     return Model(calibrated(saved, plan.dataset))

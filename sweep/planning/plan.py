@@ -31,6 +31,9 @@ class Plan:
     metrics: list[str]
     trials: int | None
     seconds: float | None
+    trial_timeout: float | None
+    wait_for_nodes: float
+    checkpoint_seconds: float
     epochs: int
     address: str | None
     tracking_uri: str
@@ -135,6 +138,10 @@ def draft_plan(options: LaunchOptions) -> Plan:
                 )
     metrics = _check_metrics(split_commas(options.metric))
     seconds = parse_duration(options.time_budget) if options.time_budget is not None else None
+    timeout = options.trial_timeout
+    trial_timeout = None if timeout is None else parse_duration(timeout, "--trial-timeout")
+    wait_for_nodes = parse_duration(options.wait_for_nodes, "--wait-for-nodes")
+    checkpoint_seconds = parse_duration(options.checkpoint_every, "--checkpoint-every")
     address = options.address or os.environ.get("RAY_ADDRESS") or None
     _check_cluster_flags(options, address)
     tracking_uri = resolve_tracking_uri(options.tracking_uri)
@@ -155,6 +162,9 @@ def draft_plan(options: LaunchOptions) -> Plan:
         metrics=metrics,
         trials=options.trials or (None if seconds else DEFAULT_TRIALS),
         seconds=seconds,
+        trial_timeout=trial_timeout,
+        wait_for_nodes=wait_for_nodes,
+        checkpoint_seconds=checkpoint_seconds,
         epochs=options.epochs or default_epochs(len(dataset.train), images=bool(dataset.image)),
         address=None if address == "local" else address,
         tracking_uri=tracking_uri,

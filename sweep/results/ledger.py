@@ -82,6 +82,8 @@ class Ledger:
         self.methods: dict[str, MethodRecord] = {}
         # What the last launch added to the settings: it shapes the report, not the trials.
         self.launch: dict[str, Any] = {}
+        # The default number of trials, if a large cluster has raised it.
+        self.grown_budget = 0
         self._last_refit: dict[str, Any] | None = None
         self.events = 0
         self.closed = False
@@ -171,10 +173,13 @@ class Ledger:
             self.id, self.title, self.settings, self.data = (
                 fields[key] for key in ("id", "title", "settings", "data")
             )
-            self.methods = {}
+            self.methods, self.grown_budget = {}, 0
             return
         if event == "launch":
             self.launch = fields
+            return
+        if event == "budget":
+            self.grown_budget = fields["trials"]
             return
         name = fields.pop("method")
         if event == "method":
@@ -206,3 +211,13 @@ class Ledger:
             record.trials[number].run_id = fields["run_id"]
             if "model_uri" in fields:
                 record.model_uri = fields["model_uri"]
+
+
+class MemoryLedger(Ledger):
+    """For a search that has no folder, and is never resumed."""
+
+    def __init__(self) -> None:
+        super().__init__(Path())
+
+    def append(self, event: str, **fields: Any) -> None:
+        self._apply({"event": event, "time": time.time(), **fields})

@@ -12,7 +12,7 @@ from search_spaces.catalog import all_methods
 from sweep.data.dataset import Dataset, HeldOut
 from sweep.models.predictor import Predictor
 from sweep.models.saved_model import SavedModel
-from sweep.results.best_models import settle_model, staging_folder
+from sweep.results.best_models import new_best_model
 from sweep.results.ledger import STACK, Ledger
 from sweep.results.row_scores import metrics_by_split
 from sweep.results.scoring import score_rows, validation_views
@@ -74,14 +74,13 @@ def update_stack(ledger: Ledger, dataset: Dataset) -> None:
     ledger.append(
         "start", method=STACK, trial=number, seed=0, config={"weights": described, "candidates": members}
     )
-    stack.write(staging_folder(ledger, STACK, number))
-    ledger.append(
-        "finish",
-        method=STACK,
-        trial=number,
-        state="complete",
-        val=metrics_by_split(rows, ledger.launch.get("abstain_above"))["val"],
-        seconds=round(time.perf_counter() - started, 3),
-        node=socket.gethostname(),
-    )
-    settle_model(ledger, STACK)
+    with new_best_model(ledger, STACK, number, stack):
+        ledger.append(
+            "finish",
+            method=STACK,
+            trial=number,
+            state="complete",
+            val=metrics_by_split(rows, ledger.launch.get("abstain_above"))["val"],
+            seconds=round(time.perf_counter() - started, 3),
+            node=socket.gethostname(),
+        )

@@ -136,14 +136,9 @@ def _start_embedded(scratch: Path, data_bytes: int) -> None:
 def live_nodes() -> list[Node]:
     import ray
 
-    return [
-        Node(node["Resources"].get("CPU", 0), node["Resources"].get("GPU", 0))
-        for node in ray.nodes()
-        if node["Alive"]
-    ]
-
-
-def machine_count() -> int:
-    import ray
-
-    return len({node["NodeManagerHostname"] for node in ray.nodes() if node["Alive"]})
+    nodes = []
+    for node in sorted(ray.nodes(), key=lambda node: node["NodeID"]):
+        if node["Alive"]:
+            cpus, gpus = (node["Resources"].get(kind, 0) for kind in ("CPU", "GPU"))
+            nodes.append(Node(cpus, gpus, node["NodeID"], node["NodeManagerHostname"]))
+    return nodes

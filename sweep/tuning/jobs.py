@@ -1,5 +1,6 @@
-"""What the Tune loop runs, and what it needs from whoever hands the jobs out."""
+"""What an executor runs, and what it needs from whoever hands the jobs out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,23 +11,47 @@ from sweep.planning.plan import Plan
 
 @dataclass(frozen=True)
 class Job:
+    """A trial, or the retraining of one."""
+
     method: str
     number: int
     config: dict[str, Any]
     plan: TrialPlan
+    prunable: bool = False
+
+    @property
+    def key(self) -> str:
+        """Tells it from every other job of the sweep."""
+        return f"{self.method}-{self.number}-{'refit' if self.plan.refit else self.plan.seed}"
+
+    def __str__(self) -> str:
+        return f"{self.method} trial {self.number}"
+
+
+# Each job that is training, with its seconds so far.
+Running = list[tuple[Job, float]]
 
 
 class JobSource(Protocol):
-    @property
-    def has_work(self) -> bool:
-        """Whether a job is running, or could start."""
+    def ready(self) -> dict[str, int]:
+        """How many jobs of each method could start now. The method whose turn it is comes first."""
 
-    def next_job(self) -> Job | None: ...
+    def next_job(self, method: str) -> Job: ...
 
     def finish(self, job: Job, outcome: Outcome) -> None: ...
 
-    def run_again(self, job: Job) -> None:
-        """The job's worker or node died."""
+    def use_slots(self, slots: int) -> int:
+        """Hear how many jobs the cluster could run at once, and answer how many ever will."""
+
+    def pruning_thresholds(self, method: str) -> dict[str, float]:
+        """As they stand now."""
+
+
+class Executor(Protocol):
+    def run(self, jobs: JobSource, watch: Callable[[Running], None] = ...) -> None:
+        """Until no job is left. `watch` is called now and then."""
+
+    def close(self) -> None: ...
 
 
 def trial_plan(plan: Plan, seed: int, **changes: Any) -> TrialPlan:

@@ -1,16 +1,13 @@
 """Every use of Ray's private parts. If Ray drops one that is patched, its workaround does nothing."""
 
 import contextlib
+import json
+import pkgutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
-
-from sweep.tuning.resources import Node
-
-# Stands for "no limit", and keeps the list of possible nodes short.
-_MOST_NODES = 1000
 
 
 def _patched(target: str, replacement: Any) -> contextlib.ExitStack:
@@ -46,43 +43,112 @@ def runs_in(folder: Path) -> bool:
     return any(Path(node["RayletSocketName"]).is_relative_to(folder) for node in ray.nodes())
 
 
-def starting_actors_kept() -> contextlib.ExitStack:
-    """Around `Tuner.fit`.
+def started_by_this_process() -> bool:
+    """Whether Ray is a private one, ours or the user's own, to which no node will be added."""
+    with contextlib.suppress(ImportError, AttributeError):
+        from ray._private import worker
 
-    Tune hands a freed actor to a waiting trial, and discards the actor that was starting for that trial.
-    With slow imports and short trials, no second actor ever gets to work.
+        return worker._global_node.is_head()
+    return False
+
+
+class NoticeBoard:
+    """Small values that the driver posts for running trials, in Ray's key-value store.
+
+    Tune cannot send a running trial anything, and an actor for it would cost every sweep a process.
     """
-    try:
-        from ray.tune.execution.tune_controller import TuneController
 
-        reuse = TuneController._maybe_reuse_cached_actor
+    def __init__(self, name: str) -> None:
+        from ray.experimental import internal_kv
+
+        self.name, self._store = name, internal_kv
+
+    def post(self, key: str, value: Any) -> None:
+        self._store._internal_kv_put(f"{self.name}/{key}", json.dumps(value), namespace="uqsweep")
+
+    def read(self, key: str) -> Any:
+        return json.loads(self._store._internal_kv_get(f"{self.name}/{key}", namespace="uqsweep") or "null")
+
+    def clear(self) -> None:
+        self._store._internal_kv_del(f"{self.name}/", del_by_prefix=True, namespace="uqsweep")
+
+
+_CONTROLLER = "ray.tune.execution.tune_controller.TuneController"
+
+
+def _wrapped(target: str, wrapper: Callable[..., Any]) -> contextlib.ExitStack:
+    """Patch a method with `wrapper(original, self, ...)`."""
+    try:
+        original = pkgutil.resolve_name(target)
     except (ImportError, AttributeError):
         return contextlib.ExitStack()
-
-    def reuse_unless_starting(controller: Any, trial: Any) -> bool:
-        with contextlib.suppress(AttributeError, KeyError):
-            own_actor = controller._trial_to_actor[trial]
-            if trial not in controller._resetting_trials and controller._actor_manager.is_actor_started(
-                own_actor
-            ):
-                return False
-        return reuse(controller, trial)
-
-    return _patched(
-        "ray.tune.execution.tune_controller.TuneController._maybe_reuse_cached_actor", reuse_unless_starting
-    )
+    return _patched(target, lambda *arguments: wrapper(original, *arguments))
 
 
-def autoscaler_nodes() -> list[Node]:
-    """Every node that the cluster's autoscaler may run; none if it has no autoscaler."""
-    try:
-        from ray._private.state import state
+def _reuse_unless_starting(reuse: Callable[..., bool], controller: Any, trial: Any) -> bool:
+    """Tune hands a freed actor to a waiting trial, and discards the actor that was starting for that trial.
 
-        groups = state.get_cluster_config().node_group_configs
-    except (ImportError, AttributeError):
-        return []
-    return [
-        Node(group.resources.get("CPU", 0), group.resources.get("GPU", 0))
-        for group in groups
-        for _ in range(group.max_count if 0 <= group.max_count < _MOST_NODES else _MOST_NODES)
-    ]
+    With slow imports and short trials, no second actor would ever get to work.
+    """
+    with contextlib.suppress(AttributeError, KeyError):
+        own_actor = controller._trial_to_actor[trial]
+        if trial not in controller._resetting_trials and controller._actor_manager.is_actor_started(
+            own_actor
+        ):
+            return False
+    return reuse(controller, trial)
+
+
+def _keep_freed_actor(_: Callable[..., bool], cache: Any, request: Any, actor: Any) -> bool:
+    """Tune discards a freed actor whenever a trial with other resources is waiting.
+
+    Its successor then waits too, so on a mixed cluster every trial would pay for a new process.
+    """
+    cache._cached_objects[request].append(actor)
+    cache._num_cached_objects += 1
+    return True
+
+
+class TuneControl:
+    """Ends single trials from outside, and decides how long a freed actor is kept."""
+
+    def __init__(self) -> None:
+        self._to_kill: set[str] = set()
+        self._to_withdraw: set[str] = set()
+
+    def kill(self, trial_id: str) -> None:
+        """With its worker: stopping a trial only asks it to end at its next report."""
+        self._to_kill.add(trial_id)
+
+    def withdraw(self, trial_id: str) -> None:
+        """Of a trial that has no worker yet. Tune would wait for one for ever."""
+        self._to_withdraw.add(trial_id)
+
+    @contextlib.contextmanager
+    def patched(self) -> Iterator[None]:
+        """Around `Tuner.fit`."""
+        with (
+            _wrapped(f"{_CONTROLLER}._maybe_reuse_cached_actor", _reuse_unless_starting),
+            _wrapped(f"{_CONTROLLER}.on_step_end", self._end_step),
+            _wrapped("ray.tune.utils.object_cache._ObjectCache.cache_object", _keep_freed_actor),
+        ):
+            yield
+
+    def _end_step(self, end_step: Callable[..., None], controller: Any) -> None:
+        import ray
+
+        to_kill, to_withdraw = self._to_kill, self._to_withdraw
+        self._to_kill, self._to_withdraw = set(), set()
+        for trial in list(controller.get_live_trials()) if to_kill or to_withdraw else ():
+            if trial.trial_id in to_withdraw and trial.status == "PENDING":
+                if trial in controller._staged_trials:
+                    controller._unstage_trial_with_resources(trial)
+                controller.stop_trial(trial)
+            elif trial.trial_id in to_kill | to_withdraw and trial.temporary_state.ray_actor:
+                ray.kill(trial.temporary_state.ray_actor)
+        # A freed actor is offered to the next trial. If none takes it, it ends, and so frees its node.
+        if controller._actor_cache.num_cached_objects:
+            controller._maybe_update_trial_queue()
+            controller._maybe_add_actors()
+            controller._cleanup_cached_actors(force_all=True)
+        end_step(controller)

@@ -1,6 +1,7 @@
 """--repeats and --refit: jobs that train the chosen configurations again."""
 
 import shutil
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -32,7 +33,6 @@ class Retraining:
         self._refitted: dict[str, SavedModel] = {}
         self._weights = self._winner_weights() if plan.options.refit else {}
         self._waiting = [self._job(name, refit=True) for name in self._weights] + self._repeats()
-        self._running = 0
 
     def _winner_weights(self) -> dict[str, float]:
         """The methods in the winner, with their weights; none if its refit stands already."""
@@ -64,22 +64,21 @@ class Retraining:
             trial_plan(self._plan, best.seed if seed is None else seed, **changes),
         )
 
-    @property
-    def has_work(self) -> bool:
-        return bool(self._waiting or self._running)
+    def ready(self) -> dict[str, int]:
+        return Counter(job.method for job in self._waiting)
 
-    def next_job(self) -> Job | None:
-        if not self._waiting:
-            return None
-        self._running += 1
-        return self._waiting.pop(0)
+    def use_slots(self, slots: int) -> int:
+        return slots
 
-    def run_again(self, job: Job) -> None:
-        self._running -= 1
-        self._waiting.append(job)
+    def pruning_thresholds(self, method: str) -> dict[str, float]:
+        return {}
+
+    def next_job(self, method: str) -> Job:
+        job = next(job for job in self._waiting if job.method == method)
+        self._waiting.remove(job)
+        return job
 
     def finish(self, job: Job, outcome: Outcome) -> None:
-        self._running -= 1
         what = "refit" if job.plan.refit else f"repeat with seed {job.plan.seed}"
         self._say(f"{job.method} {what}: {f'failed: {outcome.error}' if outcome.error else 'done'}")
         if job.plan.refit:

@@ -3,11 +3,13 @@
 import math
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 from methods.core.plan import Outcome
+from sweep.models.saved_model import SavedModel
 from sweep.planning.plan import Plan
-from sweep.results.best_models import settle_model, staging_folder
 from sweep.results.ledger import Ledger, Trial
+from sweep.tuning.budget import grow_budget, most_at_once, trial_budget
 from sweep.tuning.jobs import Job, saved_model, trial_plan
 from sweep.tuning.search import MethodSearch
 
@@ -30,7 +32,7 @@ class _Queue:
         for trial in self.record.finished:
             self.search.observe(trial)
         self.seconds = self.record.seconds
-        # Begun, and lost to an interruption or with a worker.
+        # Begun, and lost to an interruption.
         self.reruns = [number for number, trial in self.record.trials.items() if trial.state == "running"]
         self.failures: list[str] = []
         self.running = 0
@@ -41,59 +43,98 @@ class _Queue:
         kinds = {re.sub(r"[0-9a-f]{8,}|\d+|nan|inf", "", error) for error in self.failures}
         return self.record.best is None and len(self.failures) >= _ALIKE_FAILURES and len(kinds) == 1
 
-    def wants_trial(self, plan: Plan) -> bool:
+    def ready(self, trials: int | None, seconds: float | None) -> int:
+        """The trials that could start now, under a budget of `trials` and of `seconds`."""
         if self.is_hopeless:
-            return False
-        expected = self.seconds * (1 + self.running / max(1, len(self.record.finished)))
-        has_time = plan.seconds is None or expected < plan.seconds
-        return bool(self.reruns) or (has_time and len(self.record.trials) < (plan.trials or math.inf))
+            return 0
+        finished = len(self.record.finished)
+        new = math.inf if trials is None else trials - len(self.record.trials)
+        if seconds is not None and self.seconds:
+            # Those that are running are expected to take as long as the others did.
+            new = min(new, math.ceil((seconds - self.seconds) / (self.seconds / finished)) - self.running)
+        return int(min(len(self.reruns) + max(new, 0), max(most_at_once(trials, finished) - self.running, 0)))
 
 
 class Scheduler:
+    """The `JobSource` of a search.
+
+    Args:
+        keeping: Wraps the ledger line of a trial that is its method's best so far, and keeps its model.
+    """
+
     def __init__(
-        self, plan: Plan, ledger: Ledger, on_finish: Callable[[Trial], None], warn: Callable[[str], None]
+        self,
+        plan: Plan,
+        ledger: Ledger,
+        keeping: Callable[[str, int, SavedModel], AbstractContextManager[None]],
+        on_finish: Callable[[Trial], None] = lambda _: None,
+        say: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self._plan, self._ledger, self._on_finish, self._warn = plan, ledger, on_finish, warn
+        self._plan, self._ledger, self._keeping = plan, ledger, keeping
+        self._on_finish, self._say = on_finish, say
         self._queues = {name: _Queue(name, plan, ledger) for name in plan.spaces}
 
-    @property
-    def has_work(self) -> bool:
-        return any(queue.running or queue.wants_trial(self._plan) for queue in self._queues.values())
-
-    def next_job(self) -> Job | None:
+    def ready(self) -> dict[str, int]:
         """The methods take turns, so each search learns from as many finished trials as it can."""
-        wanting = [queue for queue in self._queues.values() if queue.wants_trial(self._plan)]
-        if not wanting:
-            return None
-        queue = min(wanting, key=lambda queue: len(queue.record.finished) + queue.running)
+        trials = trial_budget(self._plan, self._ledger)
+        in_turn = sorted(self._queues.values(), key=lambda queue: len(queue.record.finished) + queue.running)
+        counts = {queue.name: queue.ready(trials, self._plan.seconds) for queue in in_turn}
+        return {name: count for name, count in counts.items() if count}
+
+    def use_slots(self, slots: int) -> int:
+        if grown := grow_budget(self._plan, self._ledger, slots):
+            self._say(
+                f"Each method now gets {grown} trials, to fill {slots} slots in waves. --trials sets it."
+            )
+        trials = trial_budget(self._plan, self._ledger)
+        return slots if trials is None else len(self._queues) * min(trials, most_at_once(trials, 0))
+
+    def pruning_thresholds(self, method: str) -> dict[str, float]:
+        return self._queues[method].search.pruning_thresholds()
+
+    def next_job(self, method: str) -> Job:
+        queue = self._queues[method]
         if queue.reruns:
             earlier = queue.record.trials[queue.reruns.pop(0)]
             number, config = earlier.number, earlier.config
         else:
             number = len(queue.record.trials)
             config = queue.search.suggest(number)
-        plan, best = self._plan, queue.record.best
-        seed = plan.first_seed + number
-        self._ledger.append("start", method=queue.name, trial=number, seed=seed, config=config)
+        seed, best = self._plan.first_seed + number, queue.record.best
+        self._ledger.append("start", method=method, trial=number, seed=seed, config=config)
         queue.running += 1
-        pruning_thresholds, score_to_beat = (
-            queue.search.pruning_thresholds(number),
-            best.loss(plan.metrics[0]) if best else None,
+        # The defaults always run to their end, to show what tuning gains.
+        prunable = number > 0
+        plan = trial_plan(
+            self._plan,
+            seed,
+            pruning_thresholds=self.pruning_thresholds(method) if prunable else {},
+            score_to_beat=best.loss(self._plan.metrics[0]) if best else None,
         )
-        return Job(
-            queue.name,
-            number,
-            config,
-            trial_plan(plan, seed, pruning_thresholds=pruning_thresholds, score_to_beat=score_to_beat),
-        )
+        return Job(method, number, config, plan, prunable)
 
     def finish(self, job: Job, outcome: Outcome) -> None:
-        ledger, queue = self._ledger, self._queues[job.method]
-        wins = bool(outcome.models) and ledger.beats_best(job.method, job.number, outcome.val)
-        if wins:
-            saved_model(self._plan, job, outcome).write(staging_folder(ledger, job.method, job.number))
+        queue = self._queues[job.method]
+        if outcome.models and self._ledger.beats_best(job.method, job.number, outcome.val):
+            with self._keeping(job.method, job.number, saved_model(self._plan, job, outcome)):
+                self._record(job, outcome)
+        else:
+            self._record(job, outcome)
+        trial = queue.record.trials[job.number]
+        queue.running -= 1
+        queue.seconds += trial.seconds
+        queue.search.observe(trial)
+        self._on_finish(trial)
+        if trial.error and queue.record.best is None:
+            queue.failures.append(trial.error)
+            if queue.is_hopeless and len(queue.failures) == _ALIKE_FAILURES:
+                self._say(
+                    f"{job.method} stops early: its first {_ALIKE_FAILURES} trials failed the same way."
+                )
+
+    def _record(self, job: Job, outcome: Outcome) -> None:
         history = outcome.history
-        ledger.append(
+        self._ledger.append(
             "finish",
             method=job.method,
             trial=job.number,
@@ -108,21 +149,3 @@ class Scheduler:
             curves={key: _thinned(curve) for key, curve in history.curves.items()},
             checkpoints=history.checkpoints,
         )
-        if wins:
-            settle_model(ledger, job.method)
-        trial = queue.record.trials[job.number]
-        queue.running -= 1
-        queue.seconds += trial.seconds
-        queue.search.observe(trial)
-        self._on_finish(trial)
-        if trial.error and queue.record.best is None:
-            queue.failures.append(trial.error)
-            if queue.is_hopeless and len(queue.failures) == _ALIKE_FAILURES:
-                self._warn(
-                    f"{job.method} stops early: its first {_ALIKE_FAILURES} trials failed the same way."
-                )
-
-    def run_again(self, job: Job) -> None:
-        queue = self._queues[job.method]
-        queue.running -= 1
-        queue.reruns.append(job.number)

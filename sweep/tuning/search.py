@@ -124,9 +124,9 @@ class MethodSearch:
             complete = [seen for seen in earlier if seen.state == TrialState.COMPLETE]
             self._begin_study(sorted(complete, key=lambda seen: seen.values)[:_KEPT_BEST] + latest)
 
-    def pruning_thresholds(self, number: int) -> dict[str, float]:
-        """The median of the earlier trials' scores at each checkpoint."""
-        if number == 0 or not self._completed:
+    def pruning_thresholds(self) -> dict[str, float]:
+        """The median of the finished trials' scores at each pruning point."""
+        if not self._completed:
             return {}
         return {
             key: (scores[len(scores) // 2] + scores[(len(scores) - 1) // 2]) / 2

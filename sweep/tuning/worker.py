@@ -1,15 +1,20 @@
 """What runs on a Ray worker."""
 
+import gc
 import importlib
 import json
+import os
+import socket
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from methods.core.plan import TrialPlan
+from methods.core.plan import Outcome, TrialPlan
+from search_spaces.catalog import all_methods
 from sweep.common.plugins import Plugin
 from sweep.common.signals import hear_sigterm
 from sweep.common.version import __version__
+from sweep.tuning.ray_workarounds import NoticeBoard
 
 
 def make_node_check(embedded: bool) -> Callable[[], str | None]:
@@ -21,8 +26,6 @@ def make_node_check(embedded: bool) -> Callable[[], str | None]:
     root = str(Path(__file__).parents[2]) if embedded else None
 
     def check_node() -> str | None:
-        import gc
-        import socket
         import sys
 
         # Ray puts the user's working folder first, where a methods.py would hide ours.
@@ -50,33 +53,79 @@ def make_node_check(embedded: bool) -> Callable[[], str | None]:
     return check_node
 
 
-def make_trial_function(data: Any, check_node: Callable[[], str | None]) -> Callable[[dict[str, str]], None]:
+def make_trial_function(data: Any, check_node: Callable[[], str | None]) -> Callable[[dict[str, Any]], None]:
     """The function that Tune runs. `data` is an object reference, so a node fetches the rows once.
 
     Unpickling it imports nothing of ours, and nothing slow.
     """
 
-    def trial(config: dict[str, str]) -> None:
+    def trial(config: dict[str, Any]) -> None:
         from ray import tune
 
         if problem := check_node():
             tune.report({"broken_node": problem})
+        elif config["request"]["workers"] > 1:
+            importlib.import_module("sweep.tuning.multi_worker").run_on_workers(config, data, check_node)
         else:
-            importlib.import_module("sweep.tuning.worker").run_job(json.loads(config["job"]), data)
+            tune.report(importlib.import_module("sweep.tuning.worker").run_job(config, data, tune.report))
 
     return trial
 
 
-def run_job(job: dict[str, Any], data: Any) -> None:
+def run_job(
+    config: dict[str, Any],
+    data: Any,
+    report: Callable[[dict[str, Any]], None],
+    lightning_options: Callable[[], dict[str, Any]] = dict,
+) -> dict[str, Any]:
+    """Train the job that the dispatcher put in `config`. `report` takes every report but the last."""
     import ray
+    import torch
+
+    from methods.core.checkpoints import Checkpoints
+    from methods.core.devices import UnusableGpu, checked_gpu
+    from methods.running.trainable import method_class, reset_worker
+    from methods.running.trial import run_trial
 
     hear_sigterm()
+    job = json.loads(config["job"])
     for plugin in job["plugins"]:
         Plugin(**plugin).load()
-    if job["workers"]:
-        from sweep.tuning.multi_worker import run_on_workers
+    method, plan = method_class(job["method"]), TrialPlan(**job["plan"])
+    reset_worker(plan)
+    node, gpus = ray.get_runtime_context().get_node_id(), ray.get_gpu_ids()
+    device, device_name = torch.device("cpu"), "cpu"
+    try:
+        if gpus:
+            device, device_name = checked_gpu(), f"gpu {gpus[0]}"
+    except torch.OutOfMemoryError as error:
+        return {"outcome": Outcome("failed", error=f"OutOfMemoryError: {error}", out_of_gpu_memory=True)}
+    except UnusableGpu as error:
+        # The nodes of Ray's fake cluster, on which an autoscaler is rehearsed, only pretend to have GPUs.
+        if not os.environ.get("RAY_FAKE_CLUSTER"):
+            cure = "Mend that node's driver or torch, or give --gpus-per-trial 0. The same command resumes."
+            return {"broken_node": f"{error} It is GPU {gpus[0]} of Ray's node {node}. {cure}"}
+        device_name = f"gpu {gpus[0]} (a fake node's, so on the cpu)"
 
-        run_on_workers(job, data)
-    else:
-        trainable = importlib.import_module(job["module"]).trainable
-        trainable(job["config"] | {"plan": TrialPlan(**job["plan"])}, ray.get(data))
+    def latest_thresholds() -> dict[str, float]:
+        return NoticeBoard(job["board"]).read(job["method"]) or plan.pruning_thresholds
+
+    rows, last = ray.get(data), ray.get(config["checkpoint"]) if config["checkpoint"] else None
+    checkpoints = Checkpoints(job["checkpoint_seconds"], lambda saved: report({"checkpoint": saved}), last)
+    report({"began": {"node": node, "seconds": checkpoints.seconds, "resumed": checkpoints.resumed}})
+    outcome = run_trial(
+        method,
+        all_methods()[job["method"]].config(**job["config"]),
+        rows,
+        plan,
+        device,
+        lightning_options,
+        checkpoints,
+        latest_thresholds if job["prunable"] else None,
+    )
+    outcome.device = device_name
+    if device.type == "cuda":
+        # A reused worker would keep its largest trial's memory from the others on this GPU.
+        gc.collect()
+        torch.cuda.empty_cache()
+    return {"outcome": outcome}

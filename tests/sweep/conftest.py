@@ -61,17 +61,9 @@ def mlflow_runs():
 def inline_sweep(workdir, monkeypatch):
     """`sweep.run` with its trials run here, one by one. Starting Ray for each test would take hours."""
     import sweep
-    from methods.core.testing import CPU, method_class
-    from methods.running.trial import run_trial
-    from search_spaces.catalog import all_methods
+    from sweep.tuning.in_process import InProcessExecutor
 
-    def run_jobs(driver, jobs, on_step):
-        while job := jobs.next_job():
-            config, data = all_methods()[job.method].config(**job.config), driver._plan.dataset.for_trials()
-            jobs.finish(job, run_trial(method_class(job.method), config, data, job.plan, CPU))
-            on_step()
-
-    monkeypatch.setattr("sweep.api.driver._Driver._run_jobs", run_jobs)
+    monkeypatch.setattr("sweep.api.driver.RayExecutor", lambda plan, *_, **__: InProcessExecutor(plan))
     usual = {"data": "table.csv", "target": "y", "method": "mve", "trials": 2, "epochs": 6, "out": "out"}
     return lambda **flags: sweep.run(**usual | flags)
 

@@ -7,14 +7,20 @@ from rich import progress
 
 from sweep.planning.plan import Plan
 from sweep.results.ledger import Ledger, Trial
+from sweep.tuning.budget import trial_budget
+from sweep.tuning.jobs import Job, Running
 from sweep.views.terminal.screen import Screen
 from sweep.views.text import duration, number
+
+# A trial is named once it has run this many times as long as any other of its method, and at each doubling.
+_STRAGGLER_FACTOR, _STRAGGLER_LEAST_SECONDS = 3, 20
 
 
 class Progress:
     def __init__(self, plan: Plan, ledger: Ledger, screen: Screen) -> None:
         self._plan, self._ledger, self._screen = plan, ledger, screen
         self._seconds = {name: ledger.methods[name].seconds for name in plan.spaces}
+        self._named_at: dict[str, float] = {}
         self._share_at_start = self._share_done()
         self._first_trial_began: float | None = None
         self._expected_end: float | None = None
@@ -41,7 +47,7 @@ class Progress:
             self._bar.stop()
 
     def _share_done(self) -> float:
-        trials, seconds = self._plan.trials, self._plan.seconds
+        trials, seconds = trial_budget(self._plan, self._ledger), self._plan.seconds
         shares = [
             max(
                 len(self._ledger.methods[name].finished) / trials if trials else 0,
@@ -54,7 +60,8 @@ class Progress:
     def _status(self) -> str:
         ledger, plan = self._ledger, self._plan
         done = sum(len(ledger.methods[name].finished) for name in plan.spaces)
-        parts = [f"{done}/{plan.trials * len(plan.spaces)} trials" if plan.trials else f"{done} trials"]
+        budget = trial_budget(plan, ledger)
+        parts = [f"{done}/{budget * len(plan.spaces)} trials" if budget else f"{done} trials"]
         for name in ledger.ranking()[:1]:
             best = ledger.methods[name].best
             assert best is not None
@@ -63,7 +70,20 @@ class Progress:
             parts.append(f"about {duration(max(1, self._expected_end - time.monotonic()))} left")
         return ", ".join(parts)
 
-    def refresh(self) -> None:
+    def _name_if_straggling(self, job: Job, seconds: float) -> None:
+        if seconds < max(_STRAGGLER_LEAST_SECONDS, 2 * self._named_at.get(job.key, 0)):
+            return
+        others = [trial.seconds for trial in self._ledger.methods[job.method].finished if not trial.error]
+        if others and seconds > _STRAGGLER_FACTOR * max(others):
+            self._named_at[job.key] = seconds
+            self._screen.say(
+                f"{job} has run for {duration(seconds)}, and its method's others took at most "
+                f"{duration(max(others))}. --trial-timeout ends trials that hang."
+            )
+
+    def refresh(self, running: Running) -> None:
+        for job, seconds in running:
+            self._name_if_straggling(job, seconds)
         if not self._bar.disable:
             self._bar.update(self._task, description=self._status(), completed=self._share_done())
 

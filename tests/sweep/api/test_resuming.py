@@ -114,7 +114,7 @@ def test_a_pin_to_false_is_a_changed_setting(inline_sweep):
 
 def test_a_method_that_an_earlier_launch_never_ran_is_left_out(inline_sweep, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("sweep.api.driver._Driver._run_jobs", lambda *arguments: None)
+        patch.setattr("sweep.tuning.in_process.InProcessExecutor.run", lambda *arguments: None)
         assert inline_sweep().summary["best_method"] is None
     assert list(inline_sweep(method="linear").summary["methods"]) == ["linear"]
 

@@ -1,91 +1,112 @@
-"""Several Ray nodes on this machine, with logical GPUs."""
+"""Several Ray nodes on this machine, which the tests add and take away."""
 
 import contextlib
 import os
+import socket
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import torch
+from safetensors.numpy import load_file
 
-from sweep.common.errors import InputError
-from sweep.planning.options import LaunchOptions
-from sweep.tuning.resources import Node, make_request
+# It notes each gradient step, and makes the trial long without using a core.
+SLOW_PLUGIN = """
+import os, time
+
+from methods import toolkit as uq
+from methods.mve import Mve
+from search_spaces.mve import MveConfig
 
 
-def test_gpus_are_shared_a_lost_node_costs_no_trial_and_a_new_node_is_used(ray_cluster, launch):
-    first = ray_cluster.add_node(num_cpus=2, num_gpus=1)
-    address = f"--address {ray_cluster.address} --method mve"
-    refused = launch(f"{address} --cpus-per-trial 3")
-    assert (refused.status(), "can never give" in refused.stderr) == (2, True)
+@uq.register_method("slow", MveConfig)
+class Slow(Mve):
+    def loss(self, *arguments):
+        with open({steps!r}, "a") as steps:
+            print(os.getpid(), file=steps)
+        time.sleep(0.1)
+        return super().loss(*arguments)
+"""
 
-    run = launch(f"{address} --epochs 60 --trials 1000")
-    run.wait_until(lambda: len({event["process"] for event in run.events("finish")}) == 2)
-    assert "Running up to 2 at once: a trial takes 1 CPU and 0.5 GPU" in run.stderr
-    workers = {event["process"] for event in run.events("finish")}
-    # Frozen first, so that no trial slips through in the moment that a worker outlives its node.
-    frozen = [psutil.Process(pid) for pid in workers]
-    for worker in frozen:
-        worker.suspend()
-    ray_cluster.remove_node(first, allow_graceful=False)
-    for worker in frozen:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            worker.kill()
-    run.wait_until(lambda: "Waiting for the cluster" in run.stderr)
-    begun = {event["trial"] for event in run.events("start")}
-    ray_cluster.add_node(num_cpus=1, num_gpus=1)
-    run.wait_until(lambda: begun <= {event["trial"] for event in run.events("finish")})
+
+def test_a_long_trial_goes_on_after_its_node_is_killed_and_after_an_interruption(
+    ray_cluster, launch, workdir, inline_sweep
+):
+    def steps():
+        return (workdir / "steps").read_text().split()
+
+    (workdir / "steps").touch()
+    Path("slow.py").write_text(SLOW_PLUGIN.format(steps=str(workdir / "steps")))
+    node = ray_cluster.add_node(num_cpus=1)
+    flags = f"--address {ray_cluster.address} --plugin slow.py --method slow --trials 1 --epochs 60"
+    flags += " --no-early-stopping --checkpoint-every 1s"
+    run = launch(flags)
+    run.wait_until(lambda: len(steps()) >= 25)
+    worker = psutil.Process(int(steps()[-1]))
+    ray_cluster.remove_node(node, allow_graceful=False)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        worker.kill()
+    run.wait_until(lambda: "Waiting for the cluster to add nodes" in run.stderr)
+    ray_cluster.add_node(num_cpus=1)
+    run.wait_until(lambda: len(steps()) >= 60 and len(set(steps())) == 2)
     run.process.terminate()
     assert run.status() == 130
+    assert "slow trial 0 lost its worker" in run.stderr
 
-    trials = pd.read_csv("out/trials.csv")
-    assert trials.trial.is_unique
-    assert "failed" not in set(trials.state)
-    assert trials.device.str.startswith("gpu 0").all()
-    assert run.events("finish")[-1]["process"] not in workers
-    assert "lost its worker, and will run again" in run.stderr
+    again = launch(flags)
+    assert again.status() == 0, again.stderr
+    assert "goes on from its checkpoint" in again.stderr
+    assert not Path("out/.checkpoints").exists()
+    # 48 epochs of 2 steps follow the burn-in. Each break may cost an interval, and the step that it cut.
+    assert 96 <= len(steps()) <= 96 + 2 * (10 + 1) + 10
+
+    inline_sweep(trials=1, epochs=60, no_early_stopping=True, out="undisturbed")
+    weights = load_file("out/slow/model/weights.safetensors")
+    for name, expected in load_file("undisturbed/mve/model/weights.safetensors").items():
+        np.testing.assert_array_equal(weights[name], expected, err_msg=name)
+    assert pd.read_csv("out/trials.csv").seconds[0] > 9.6
 
 
-def test_an_autoscaling_cluster_is_waited_for_and_a_node_with_another_version_is_named(
-    ray_cluster, launch, workdir, monkeypatch
-):
-    from ray._raylet import GcsClient
-    from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
+def test_the_wait_for_nodes_ends_with_what_was_asked_for_and_what_exists(ray_cluster, launch):
+    flags = f"--address {ray_cluster.address} --method mve --wait-for-nodes 2s --cpus-per-trial 3"
+    empty = launch(flags)
+    assert empty.status() == 1
+    assert "asks for 3 CPU, and the cluster has 1 node(s) with 0 CPU and 0 GPU" in empty.stderr
+    ray_cluster.add_node(num_cpus=2)
+    too_small = launch(flags)
+    assert too_small.status() == 2
+    assert "1 node(s) with 2 CPU and 0 GPU" in too_small.stderr
+    assert too_small.events("start") == []
 
-    config = ClusterConfig(
-        node_group_configs=[NodeGroupConfig(name="big", resources={"CPU": 3}, max_count=2)]
-    )
-    GcsClient(ray_cluster.address).report_cluster_config(config.SerializeToString())
-    run = launch(f"--address {ray_cluster.address} --method mve --cpus-per-trial 3")
-    run.wait_until(lambda: "Waiting for the cluster to add nodes" in run.stderr)
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_trees_keep_off_the_gpu_nodes_and_a_gpu_that_torch_cannot_use_is_named(ray_cluster, launch):
+    gpu_node = ray_cluster.add_node(num_cpus=2, num_gpus=1)
+    cpu_node = ray_cluster.add_node(num_cpus=1)
+    flags = f"--address {ray_cluster.address} --max-concurrent 1 --epochs 2"
+    run = launch(f"{flags} --method boosting,mve --trials 1 --set trees=5")
+    run.wait_until(lambda: run.events("finish"))
+    assert run.status() == 1
+    assert f"The node {socket.gethostname()} granted a GPU that torch cannot use" in run.stderr
+    assert gpu_node.node_id in run.stderr
+    assert "Traceback" not in run.stderr
+    [finish] = run.events("finish")
+    assert (finish["method"], finish["device"]) == ("boosting", "cpu")
+    # Ray names a worker's log after its process, and writes its node there.
+    [log] = Path(cpu_node.get_logs_dir_path()).glob(f"python-core-worker-*_{finish['process']}.log")
+    assert gpu_node.node_id not in log.read_text().partition("Initializing worker at address")[2][:300]
+    assert cpu_node.node_id in log.read_text().partition("Initializing worker at address")[2][:300]
+
+
+def test_a_node_with_another_version_is_named(ray_cluster, launch, workdir, monkeypatch):
+    run = launch(f"--address {ray_cluster.address} --method mve")
     (workdir / "old/sweep").mkdir(parents=True)
     (workdir / "old/sweep/__init__.py").write_text("__version__ = '0.0.1'")
     monkeypatch.setenv("PYTHONPATH", os.fspath(workdir / "old"))
-    ray_cluster.add_node(num_cpus=3)
+    ray_cluster.add_node(num_cpus=1)
     assert run.status() == 1
     assert "has uqsweep 0.0.1. Install uqsweep" in run.stderr
     assert "Traceback" not in run.stderr
     assert run.events("finish") == []
-
-
-@pytest.mark.parametrize(
-    ("nodes", "flags", "gpus", "slots"),
-    [
-        ([Node(8, 0)], {}, 0, 8),
-        ([Node(0, 0), Node(64, 4), Node(64, 4)], {}, 0.25, 32),
-        ([Node(12, 4)], {}, 0.33, 12),
-        ([Node(2, 4)], {}, 1, 2),
-        ([Node(8, 2)], {"gpus_per_trial": 0.1}, 0.1, 8),
-        ([Node(8, 2)], {"gpus_per_trial": 0}, 0, 8),
-        ([Node(8, 3), Node(8, 3)], {"workers_per_trial": 2}, 1, 3),
-    ],
-)
-def test_the_default_request_fills_the_cluster(nodes, flags, gpus, slots):
-    request = make_request(LaunchOptions(**flags), nodes)
-    assert (request.gpus, request.slots(nodes)) == (gpus, slots)
-
-
-@pytest.mark.parametrize("flags", [{"cpus_per_trial": 5}, {"gpus_per_trial": 0.5}, {"workers_per_trial": 9}])
-def test_a_request_is_checked_against_each_node_and_not_their_sum(flags):
-    with pytest.raises(InputError, match="can never give"):
-        make_request(LaunchOptions(**flags), [Node(4, 0), Node(4, 0)])

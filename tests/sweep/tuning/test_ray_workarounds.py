@@ -38,9 +38,16 @@ def test_ray_shuts_down_without_waiting_for_servers_that_are_deaf_to_sigterm():
         "self._trial_to_actor[",
         "self._resetting_trials",
         "self._actor_manager.is_actor_started(",
+        "self.on_step_end()",
+        "self._staged_trials",
+        "self._unstage_trial_with_resources(trial)",
+        "self._actor_cache.cache_object(",
+        "self._maybe_update_trial_queue()",
+        "self._maybe_add_actors()",
+        "self._cleanup_cached_actors(force_all=True)",
     ],
 )
-def test_tunes_controller_has_what_keeps_starting_actors(use):
+def test_tunes_controller_has_what_we_patch_and_call(use):
     from ray.tune.execution.tune_controller import TuneController
 
     assert use in inspect.getsource(TuneController)

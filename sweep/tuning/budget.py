@@ -1,0 +1,43 @@
+"""How many trials a method gets, and how many of them run at once.
+
+A trial learns only from those that have ended, so a search must run in several waves.
+"""
+
+import math
+
+from sweep.planning.plan import Plan
+from sweep.results.ledger import STACK, Ledger
+
+_WAVES = 4
+# The first trials are random and never pruned, so this many lose little by running together.
+_ALWAYS_AT_ONCE = 8
+_MOST_DEFAULT_TRIALS = 200
+
+
+def trial_budget(plan: Plan, ledger: Ledger) -> int | None:
+    """Each method's trials; None under a time budget alone."""
+    if plan.options.trials or plan.trials is None:
+        return plan.trials
+    return max(plan.trials, ledger.grown_budget)
+
+
+def grow_budget(plan: Plan, ledger: Ledger, slots: int) -> int | None:
+    """Raise the default budget to fill `slots` for several waves. It gives the new budget, if there is one.
+
+    The ledger keeps it, so that the same command resumes to the same end on any cluster.
+    """
+    budget, slots_each = trial_budget(plan, ledger), slots // len(plan.spaces)
+    # Methods that an earlier launch tuned would be left with fewer trials.
+    left_out = ledger.methods.keys() - plan.spaces.keys() - {STACK}
+    if plan.options.trials or budget is None or left_out or slots_each <= _ALWAYS_AT_ONCE:
+        return None
+    grown = min(_WAVES * slots_each, _MOST_DEFAULT_TRIALS)
+    if grown <= budget:
+        return None
+    ledger.append("budget", trials=grown)
+    return grown
+
+
+def most_at_once(budget: int | None, finished: int) -> int:
+    """Of one method. Under a time budget the number of trials is unknown, so each wave doubles the last."""
+    return max(_ALWAYS_AT_ONCE, finished if budget is None else math.ceil(budget / _WAVES))

@@ -1,0 +1,262 @@
+"""Which job takes each free slot of a Ray cluster, and what becomes of it until it has an outcome."""
+
+import dataclasses
+import json
+import time
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from methods.core.plan import Outcome
+from sweep.common.errors import SweepError
+from sweep.common.plugins import LOADED
+from sweep.images.storage import absolute
+from sweep.planning.plan import Plan
+from sweep.tuning import ray_workarounds
+from sweep.tuning.capacity import Capacity
+from sweep.tuning.checkpoint_files import CheckpointFiles
+from sweep.tuning.jobs import Job, JobSource, Running
+from sweep.tuning.losses import Losses
+from sweep.tuning.resources import Request, fit_together
+
+_CHECK_SECONDS = 1
+
+
+@dataclass
+class _Attempt:
+    """A job as one Tune trial. It holds its slot until Tune has freed its worker."""
+
+    job: Job
+    request: Request
+    has_worker: bool = False
+    # When its training began, or would have if its earlier attempts had been part of this one.
+    began: float | None = None
+    node: str | None = None
+    # Its job has an outcome, or is waiting to run again.
+    settled: bool = False
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        plan: Plan,
+        jobs: JobSource,
+        checkpoints: CheckpointFiles,
+        scratch: Path,
+        say: Callable[[str], None],
+        watch: Callable[[Running], None],
+        on_lull: Callable[[], None],
+    ) -> None:
+        self._plan, self._jobs, self._checkpoints, self._say, self._watch = (
+            plan,
+            jobs,
+            checkpoints,
+            say,
+            watch,
+        )
+        self._on_lull: Callable[[], None] | None = on_lull
+        self._scratch = scratch
+        self._capacity = Capacity(plan, say)
+        self.tune = ray_workarounds.TuneControl()
+        self._board = ray_workarounds.NoticeBoard(uuid.uuid4().hex)
+        # By Tune's id.
+        self._attempts: dict[str, _Attempt] = {}
+        self._retries: list[Job] = []
+        # By the job's key.
+        self._losses: dict[str, Losses] = defaultdict(Losses)
+        self._wants_whole_gpu: set[str] = set()
+        # What the worker that has just finished holds. A new worker would spend seconds on imports.
+        self._freed: Request | None = None
+        self._nothing_fits = False
+        self._next_check = 0.0
+
+    @property
+    def is_done(self) -> bool:
+        return not (self._attempts or self._retries or self._jobs.ready())
+
+    def close(self) -> None:
+        self._capacity.demand.withdraw()
+        self._board.clear()
+
+    def next_config(self, trial_id: str) -> dict[str, Any] | None:
+        """The config of a new Tune trial, if a job can start now."""
+        if not self._attempts:
+            # With no trial, Tune takes no steps.
+            self.step()
+        chosen = None if self._nothing_fits else self._choose()
+        freed, self._freed, self._nothing_fits = self._freed, None, chosen is None
+        if chosen is None:
+            return None
+        job, request = chosen
+        if request != freed:
+            # Or it would compete with this trial for the slot.
+            self._capacity.demand.withdraw()
+        self._attempts[trial_id] = _Attempt(job, request)
+        checkpoint = self._checkpoints.read(job)
+        return {
+            "job": self._as_text(job),
+            "request": dataclasses.asdict(request),
+            "checkpoint": ray.put(checkpoint) if checkpoint else None,
+        }
+
+    def _waiting(self) -> Counter[str]:
+        """The jobs that would start now if the cluster had room, by method."""
+        waiting = Counter(job.method for job in self._retries) + Counter(self._jobs.ready())
+        most = self._plan.options.max_concurrent
+        if most is None:
+            return waiting
+        in_turn = [name for turn in range(most) for name, count in waiting.items() if count > turn]
+        return Counter(in_turn[: most - len(self._attempts)])
+
+    def _choose(self) -> tuple[Job, Request] | None:
+        needs, nodes, waiting = self._capacity.needs, self._capacity.nodes, self._waiting()
+        if not waiting:
+            return None
+        held = [attempt.request for attempt in self._attempts.values()]
+        wanting = waiting + Counter(attempt.job.method for attempt in self._attempts.values())
+        gpu_trials = sum(count for name, count in wanting.items() if needs.can_use_gpu(name))
+        # Shares that were always filled again would never leave a GPU free for a trial that needs it whole.
+        unplaced = [attempt.job for attempt in self._attempts.values() if not attempt.has_worker]
+        gpus_reserved = any(job.key in self._wants_whole_gpu for job in self._retries + unplaced)
+
+        def room_for(method: str, job: Job | None) -> Request | None:
+            choices = needs.choices(method, nodes, held, gpu_trials)
+            if job and job.key in self._wants_whole_gpu and needs.least(method, nodes).gpus:
+                choices = [dataclasses.replace(needs.on_gpu(method), gpus=1)]
+            elif gpus_reserved:
+                choices = [request for request in choices if not request.gpus]
+            return next((request for request in choices if fit_together([*held, request], nodes)), None)
+
+        for job in self._retries:
+            if request := room_for(job.method, job):
+                self._retries.remove(job)
+                return job, request
+        fallback = None
+        for method in self._jobs.ready():
+            request = room_for(method, None)
+            if request and self._freed in (None, request):
+                return self._jobs.next_job(method), request
+            if request and fallback is None:
+                fallback = method, request
+        return (self._jobs.next_job(fallback[0]), fallback[1]) if fallback else None
+
+    def _as_text(self, job: Job) -> str:
+        """Text, because a node that lacks uqsweep could not unpickle our classes."""
+        plan = self._plan
+        extras = {
+            "plugins": [dataclasses.asdict(LOADED[entry]) for entry in plan.options.plugin],
+            "checkpoint_seconds": plan.checkpoint_seconds,
+            "board": self._board.name,
+            "train_storage": absolute(plan.options.storage or str(self._scratch / "train")),
+        }
+        return json.dumps(dataclasses.asdict(job) | extras)
+
+    def step(self) -> None:
+        now = time.monotonic()
+        if now < self._next_check:
+            return
+        running = []
+        for trial_id, attempt in self._attempts.items():
+            if attempt.began is None or attempt.settled:
+                continue
+            seconds = now - attempt.began
+            if self._plan.trial_timeout and seconds > self._plan.trial_timeout:
+                self.tune.kill(trial_id)
+                error = f"it timed out after {self._plan.options.trial_timeout} (--trial-timeout)"
+                self._finish(attempt, Outcome("failed", error=error, seconds=seconds))
+            else:
+                running.append((attempt.job, seconds))
+        self._watch(running)
+        self._check_nodes()
+        # Counted from here, so that reports which came in the meantime are read before the next check.
+        self._next_check = time.monotonic() + _CHECK_SECONDS
+
+    def _check_nodes(self) -> None:
+        capacity, before = self._capacity, self._capacity.nodes
+        unplaced = [trial_id for trial_id, attempt in self._attempts.items() if not attempt.has_worker]
+        if capacity.refresh():
+            # What they asked for may be gone for good.
+            for trial_id in unplaced:
+                self._retry(self._attempts[trial_id])
+                self.tune.withdraw(trial_id)
+        if capacity.nodes != before:
+            self._nothing_fits = False
+            capacity.announce(self._jobs.use_slots(capacity.slots))
+        if len(unplaced) < len(self._attempts):
+            capacity.note_work()
+        elif not self.is_done:
+            capacity.note_wait()
+        if self._nothing_fits and not unplaced:
+            waiting = self._waiting()
+            capacity.ask_for(waiting)
+            if self._on_lull and not self._jobs.ready() and 0 < len(self._attempts) < capacity.slots:
+                on_lull, self._on_lull = self._on_lull, None
+                on_lull()
+
+    def started(self, trial_id: str) -> None:
+        attempt = self._attempts[trial_id]
+        # Ray Train's workers are placed later, and then the first of them says that it began.
+        attempt.has_worker = attempt.request.workers == 1
+        self._nothing_fits = False
+
+    def receive(self, trial_id: str, report: dict[str, Any]) -> None:
+        """What is large is popped from `report`, or Tune would keep every model in memory."""
+        checkpoint, outcome = report.pop("checkpoint", None), report.pop("outcome", None)
+        attempt = self._attempts[trial_id]
+        job = attempt.job
+        if "broken_node" in report:
+            raise SweepError(report["broken_node"])
+        if attempt.settled:
+            return
+        if "began" in report:
+            earlier_seconds = report["began"]["seconds"]
+            attempt.began, attempt.node = time.monotonic() - earlier_seconds, report["began"]["node"]
+            attempt.has_worker = True
+            self._capacity.note_work()
+            if report["began"]["resumed"]:
+                self._say(f"{job} goes on from its checkpoint, {earlier_seconds:.0f} s into its training.")
+        elif checkpoint:
+            self._checkpoints.write(job, checkpoint)
+            self._losses.pop(job.key, None)
+        elif outcome and outcome.out_of_gpu_memory and 0 < attempt.request.gpus < 1:
+            self._say(f"{job} ran out of GPU memory, and will run again with a GPU to itself.")
+            self._wants_whole_gpu.add(job.key)
+            self._retry(attempt)
+        elif outcome:
+            self._finish(attempt, outcome)
+
+    def release(self, trial_id: str, error: BaseException | None = None) -> None:
+        """Tune has ended the trial."""
+        attempt = self._attempts.pop(trial_id)
+        self._freed = attempt.request if attempt.has_worker and error is None else None
+        self._nothing_fits = False
+        if error is not None:
+            self._next_check = 0.0
+        if attempt.settled:
+            return
+        failure = self._losses[attempt.job.key].add(attempt.node, error, self._capacity.nodes)
+        if failure:
+            seconds = time.monotonic() - attempt.began if attempt.began is not None else 0.0
+            self._finish(attempt, Outcome("failed", error=failure, seconds=seconds))
+        else:
+            self._say(f"{attempt.job} lost its worker, and will run again.")
+            self._retry(attempt)
+
+    def _retry(self, attempt: _Attempt) -> None:
+        if not attempt.settled:
+            attempt.settled = True
+            self._retries.append(attempt.job)
+
+    def _finish(self, attempt: _Attempt, outcome: Outcome) -> None:
+        job = attempt.job
+        attempt.settled = True
+        hosts = {node.id: node.host for node in self._capacity.nodes}
+        outcome.node = outcome.node or hosts.get(attempt.node or "", "")
+        self._jobs.finish(job, outcome)
+        self._checkpoints.drop(job)
+        self._board.post(job.method, self._jobs.pruning_thresholds(job.method))
