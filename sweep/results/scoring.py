@@ -14,8 +14,8 @@ from sweep.results.ledger import Ledger
 from sweep.results.row_scores import metrics_by_split, write_row_scores
 from sweep.results.thumbnails import write_thumbnails
 
-_DRIVER_ROWS = 256
-_MOST_DRIVERS = 200
+_PERMUTED_ROWS = 256
+_MOST_PERMUTED_FEATURES = 200
 
 
 def validation_views(saved: SavedModel, dataset: Dataset) -> Iterator[tuple[SavedModel, str, HeldOut]]:
@@ -36,6 +36,7 @@ def validation_views(saved: SavedModel, dataset: Dataset) -> Iterator[tuple[Save
 def score_rows(
     saved: SavedModel, dataset: Dataset, splits: tuple[str, ...] = ("val", "test", "ood")
 ) -> pd.DataFrame:
+    """The model's scores on each row of `splits`, with the columns that `row_scores` describes."""
     views = list(validation_views(saved, dataset)) if "val" in splits else []
     views += [
         (saved, split, rows) for split, rows in dataset.held_out.items() if split in splits and split != "val"
@@ -51,7 +52,9 @@ def score_rows(
 
 
 def calibrated(saved: SavedModel, dataset: Dataset) -> SavedModel:
-    if (rows := dataset.calibration) is None:
+    """The model with its conformal scores on the calibration rows, if the sweep has any."""
+    rows = dataset.calibration
+    if rows is None:
         return saved
     scores = Predictor(saved, dataset.images).conformal_scores(rows, rows.y)
     return saved.model_copy(update={"conformal_scores": scores})
@@ -79,19 +82,20 @@ def measure_drivers(ledger: Ledger, method: str, dataset: Dataset) -> None:
     best, rng = ledger.methods[method].best, np.random.default_rng(0)
     assert best is not None
     model = Predictor(SavedModel.read(ledger.folder / method / "model"), dataset.images)
-    rows = dataset.val.take(rng.permutation(len(dataset.val))[:_DRIVER_ROWS])
+    rows = dataset.val.take(rng.permutation(len(dataset.val))[:_PERMUTED_ROWS])
     widths = {feature.name: len(feature.encoded_names) for feature in dataset.encoder.features}
-    if image := dataset.encoder.image:
+    image = dataset.encoder.image
+    if image:
         widths[image.column] = image.width
-    unshuffled, drivers, start = model.moments(rows), {}, 0
-    for feature, width in list(widths.items())[:_MOST_DRIVERS]:
-        columns = slice(start, start := start + width)
+    unshuffled, importance, start = model.moments(rows), {}, 0
+    for feature, width in list(widths.items())[:_MOST_PERMUTED_FEATURES]:
+        columns = slice(start, start + width)
+        start += width
         shuffled = replace(rows, x=rows.x.copy())
         shuffled.x[:, columns] = np.roll(rows.x[:, columns], 1, axis=0)
         if image and feature == image.column and rows.image is not None:
             shuffled = replace(shuffled, image=np.roll(rows.image, 1))
-        moves = {
-            name: np.abs(values - unshuffled[name]).mean() for name, values in model.moments(shuffled).items()
-        }
-        drivers[feature] = {name: float(move) for name, move in moves.items() if np.isfinite(move)}
-    ledger.append("drivers", method=method, trial=best.number, drivers=drivers)
+        moments = model.moments(shuffled)
+        moves = {name: np.abs(values - unshuffled[name]).mean() for name, values in moments.items()}
+        importance[feature] = {name: float(move) for name, move in moves.items() if np.isfinite(move)}
+    ledger.append("drivers", method=method, trial=best.number, drivers=importance)

@@ -74,7 +74,8 @@ def _method_summary(ledger: Ledger, name: str) -> dict[str, Any]:
         found["default"] = {"val": untuned.val, "gain": gain}
     if len(metrics) == 2 and record.space:
         found["pareto_front"] = _pareto_front(record, metrics)
-    if repeats := _repeats(record):
+    repeats = _repeats(record)
+    if repeats:
         found["repeats"] = repeats
     return found
 
@@ -118,7 +119,8 @@ def build_summary(ledger: Ledger) -> dict[str, Any]:
         "methods": methods,
         "skipped": ledger.launch.get("skipped", {}),
     }
-    if refit := ledger.current_refit():
+    refit = ledger.current_refit()
+    if refit:
         summary["refit"] = {"method": ranking[0]} | (refit["scores"] or {"error": refit["error"]})
     return summary | {"verdict": findings.verdict(summary), "warnings": findings.warnings(ledger, summary)}
 
