@@ -94,15 +94,15 @@ class _Driver:
         for rank, method in enumerate(ledger.ranking()):
             record = ledger.methods[method]
             needs_scores = not is_scored(ledger, method) or record.abstain_above != plan.abstain_above
-            needs_drivers = rank == 0 and record.drivers is None
-            if needs_scores or needs_drivers:
-                from sweep.results.scoring import measure_drivers, score_chosen_model
+            needs_importance = rank == 0 and record.importance is None
+            if needs_scores or needs_importance:
+                from sweep.results.scoring import measure_permutation_importance, score_chosen_model
 
                 with warnings.catch_warnings(record=True) as caught:
                     if needs_scores:
                         score_chosen_model(ledger, method, plan.dataset, plan.abstain_above)
-                    if needs_drivers:
-                        measure_drivers(ledger, method, plan.dataset)
+                    if needs_importance:
+                        measure_permutation_importance(ledger, method, plan.dataset)
                 self._screen.pass_on(caught, f"{method}: ")
 
     def _retrain(self) -> None:

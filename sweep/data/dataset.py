@@ -120,7 +120,7 @@ class Dataset(TrialData):
         images = {"images": self.image_set.content_hash} if self.image_set else {}
         return {"data": self.content_hash} | images | flags
 
-    def suspicions(self) -> list[str]:
+    def leakage_warnings(self) -> list[str]:
         train, test = self.training, self.held_out["test"]
         names, seen, unseen = self.encoder.encoded_names, train.x, test.x
         if self.image_set:

@@ -165,7 +165,7 @@ def open_ledger(folder: Path, plan: Plan) -> Iterator[Ledger]:
             "methods": list(plan.spaces),
             "skipped": plan.skipped,
             "abstain_above": plan.abstain_above,
-            "suspicions": plan.dataset.suspicions(),
+            "suspicions": plan.dataset.leakage_warnings(),
             "test_groups": len(set(plan.dataset.held_out["test"].resampling_groups)),
         }
         if launch != ledger.launch:

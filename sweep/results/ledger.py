@@ -60,7 +60,8 @@ class MethodRecord:
     abstain_above: float | None = None
     # These describe the best trial, and are dropped when another takes its place.
     model_uri: str | None = None
-    drivers: dict[str, dict[str, float]] | None = None
+    # By permutation: how far each feature moves the mean and the std.
+    importance: dict[str, dict[str, float]] | None = None
     retrained: list[dict[str, Any]] = field(default_factory=list)
     was_refitted: bool = False
 
@@ -194,7 +195,7 @@ class Ledger:
             record.finished.append(trial)
             # A new stack replaces the old, whose members are gone.
             if trial.state == "complete" and (name == STACK or self.beats_best(name, number, trial.val)):
-                record.best, record.model_uri, record.drivers, record.retrained = trial, None, None, []
+                record.best, record.model_uri, record.importance, record.retrained = trial, None, None, []
         elif event == "scored":
             record.scored_trial, record.scores, record.abstain_above = (
                 number,
@@ -202,7 +203,7 @@ class Ledger:
                 fields["abstain_above"],
             )
         elif event == "drivers":
-            record.drivers = fields["drivers"]
+            record.importance = fields["drivers"]
         elif event == "retrained":
             record.retrained.append(fields)
             if fields["kind"] == "refit":

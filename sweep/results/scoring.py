@@ -77,7 +77,7 @@ def score_chosen_model(ledger: Ledger, method: str, dataset: Dataset, abstain_ab
     ledger.append("scored", method=method, trial=best.number, scores=scores, abstain_above=abstain_above)
 
 
-def measure_drivers(ledger: Ledger, method: str, dataset: Dataset) -> None:
+def measure_permutation_importance(ledger: Ledger, method: str, dataset: Dataset) -> None:
     """How far the mean and the std move, on average, when one feature is shuffled among validation rows."""
     best, rng = ledger.methods[method].best, np.random.default_rng(0)
     assert best is not None

@@ -78,7 +78,7 @@ def most_uncertain_images(ledger: Ledger, summary: dict[str, Any]) -> Section | 
 
 def permutation_importance(ledger: Ledger, summary: dict[str, Any]) -> Section | None:
     winner = summary["best_method"]
-    moves = ledger.methods[winner].drivers if winner else None
+    moves = ledger.methods[winner].importance if winner else None
     if not moves:
         return None
     features = sorted(moves, key=lambda feature: -moves[feature].get("mean", 0))

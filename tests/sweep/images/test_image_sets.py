@@ -74,12 +74,13 @@ def test_missing_values_in_bands_become_their_mean(spirals, labels):
 
 
 def test_a_copy_of_a_training_image_among_the_test_rows_is_pointed_out(spirals, labels):
-    assert sweep.load_data(spirals, target="wind", features="image").suspicions() == []
+    assert sweep.load_data(spirals, target="wind", features="image").leakage_warnings() == []
     for name in labels.image[2:]:
         shutil.copy(spirals / labels.image[0], spirals / name)
     labels.assign(wind=labels.index % 2).to_csv(spirals / "labels.csv", index=False)
     assert (
-        "have copies in training" in sweep.load_data(spirals, target="wind", features="image").suspicions()[0]
+        "have copies in training"
+        in sweep.load_data(spirals, target="wind", features="image").leakage_warnings()[0]
     )
 
 

@@ -28,7 +28,7 @@ def test_a_network_trains_on_frames_and_its_folder_stands_alone(inline_sweep, sp
     inline_sweep(**FLAGS, method="mve,qr", frames=2, conformal=True, stack=True, refit=True)
     shutil.rmtree("out/image-cache")
     winner = Ledger.read(Path("out")).ranking()[0]
-    assert Ledger.read(Path("out")).methods[winner].drivers.keys() == {"depth", "image"}
+    assert Ledger.read(Path("out")).methods[winner].importance.keys() == {"depth", "image"}
     assert_predicts_as_scored(sweep.load_model("out", "stack"), spirals, "out/stack/predictions.csv")
     assert_predicts_as_scored(sweep.load_model("out/refit"), spirals, "out/refit/predictions.csv")
 
