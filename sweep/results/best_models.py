@@ -12,14 +12,14 @@ from sweep.models.saved_model import SavedModel
 from sweep.results.ledger import Ledger
 
 
-def _staging_folder(ledger: Ledger, method: str, trial: int) -> Path:
+def staging_folder(ledger: Ledger, method: str, trial: int) -> Path:
     return ledger.folder / method / f".model-{trial}"
 
 
 @contextlib.contextmanager
 def new_best_model(ledger: Ledger, method: str, trial: int, model: SavedModel) -> Iterator[None]:
     """Around the ledger line that makes `trial` its method's best."""
-    model.write(_staging_folder(ledger, method, trial))
+    model.write(staging_folder(ledger, method, trial))
     yield
     settle_model(ledger, method)
 
@@ -27,7 +27,7 @@ def new_best_model(ledger: Ledger, method: str, trial: int, model: SavedModel) -
 def settle_model(ledger: Ledger, method: str) -> None:
     """Promote the best trial's staged model, and remove every other leftover."""
     best, folder = ledger.methods[method].best, ledger.folder / method
-    staged = _staging_folder(ledger, method, best.number) if best else None
+    staged = staging_folder(ledger, method, best.number) if best else None
     if staged and staged.exists():
         # These describe the earlier model. The end of the sweep writes them anew.
         (folder / "predictions.csv").unlink(missing_ok=True)
