@@ -24,7 +24,7 @@ from sweep.data.roles import fit_features, point_out_sentinels, resolve_names
 from sweep.data.slices import bins, slice_labels
 from sweep.data.sources import read_source
 from sweep.data.split import SPLITS, assign_folds, assign_splits, own_split
-from sweep.tables.cells import fold
+from sweep.tables.names import casefold
 from sweep.tables.table import Table
 
 FEWEST_ROWS = 20
@@ -187,7 +187,7 @@ def _read_groups(table: Table, name: str, rows: NDArray[np.intp]) -> NDArray[np.
     codes, labels = pd.factorize(table.labels(name)[rows])
     if "" in labels:
         table.note(f"The rows with no {name!r} are kept together, as one group.")
-    return pd.factorize(np.array([fold(label) for label in labels], object))[0][codes].astype(np.int64)
+    return pd.factorize(np.array([casefold(label) for label in labels], object))[0][codes].astype(np.int64)
 
 
 def _keep_rows(

@@ -14,7 +14,7 @@ from methods.core.rows import Rows
 from sweep.common.errors import InputError, suggest
 from sweep.data.input_std import InputStds, read_stds
 from sweep.images.spec import ImageInput
-from sweep.tables.cells import fold
+from sweep.tables.names import casefold
 from sweep.tables.table import Table
 
 MOST_CATEGORIES = 50
@@ -113,7 +113,7 @@ class Categorical(BaseModel):
     @classmethod
     def fit(cls, name: str, labels: NDArray[np.object_]) -> Self:
         counts = pd.Series(labels).value_counts().sort_index().sort_values(ascending=False, kind="stable")
-        usual = counts.groupby(counts.index.map(fold)).transform("max")
+        usual = counts.groupby(counts.index.map(casefold)).transform("max")
         # One "yes" among many "Yes" is a slip, but the genotypes "Aa" and "aa" are both common.
         known = list(counts.index[(counts == usual) | ((counts > 1) & (counts > usual / 10))])
         return cls(
@@ -132,13 +132,13 @@ class Categorical(BaseModel):
 
     def _positions(self, table: Table) -> NDArray[np.intp]:
         exact = {label: at for at, label in enumerate(self.categories + self.rare)}
-        folded = {fold(label): at for label, at in exact.items()}
+        folded = {casefold(label): at for label, at in exact.items()}
         # pandas and spreadsheets turn each of these into the other.
         for word, digit in (("true", "1"), ("false", "0")):
             if word in folded:
                 folded.setdefault(digit, folded[word])
         codes, labels = pd.factorize(table.labels(self.name))
-        return np.array([exact.get(label, folded.get(fold(label), -1)) for label in labels])[codes]
+        return np.array([exact.get(label, folded.get(casefold(label), -1)) for label in labels])[codes]
 
 
 Feature = Numeric | Date | Categorical
@@ -233,7 +233,7 @@ class Encoder(BaseModel):
     def _checked(self, table: Table) -> Table:
         names = self.feature_names
         # With the features T and t, a table's one column t does not serve as both.
-        inexact = [name for name in names if name not in table.cells]
+        inexact = [name for name in names if name not in table.columns]
         absent = [name for name in inexact if not table.has(name) or table.find(name) in names]
         if absent:
             if len(absent) == 1:

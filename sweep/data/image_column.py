@@ -27,9 +27,9 @@ def find_image_column(table: Table, options: DataOptions) -> str | None:
 
 
 def _holds_paths(table: Table, name: str) -> bool:
-    if table.cells[name].dtype.kind != "O":
+    if table.column(name).cells.dtype.kind != "O":
         return False
-    texts = (str(cell).strip().lower() for cell in table.cells[name].head(200).dropna())
+    texts = (str(cell).strip().lower() for cell in table.column(name).cells.head(200).dropna())
     cells = [text for text in texts if text]
     return sum(cell.endswith(SUFFIXES) for cell in cells) > len(cells) / 2
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from sweep.common.errors import InputError
 from sweep.data.options import DataOptions
-from sweep.tables.cells import fold
+from sweep.tables.names import casefold
 from sweep.tables.table import Table
 
 SPLITS = ("train", "val", "test", "ood")
@@ -25,12 +25,12 @@ def own_split(table: Table, column: str) -> NDArray[np.object_]:
     """Each row's split as the user's column gives it, or "" where it gives none."""
     labels = table.labels(column)
     for label in pd.unique(labels):
-        if fold(label) not in _SPELLINGS:
+        if casefold(label) not in _SPELLINGS:
             raise InputError(
                 f"The split column {column!r} has {label!r} at "
                 f"{table.place(int((labels == label).argmax()))}. Each cell must be train, val, test or ood."
             )
-    return np.array([_SPELLINGS[fold(label)] for label in labels], object)
+    return np.array([_SPELLINGS[casefold(label)] for label in labels], object)
 
 
 def assign_splits(

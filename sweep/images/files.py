@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from sweep.common.errors import InputError
 from sweep.images.decode import BadImage
-from sweep.tables.cells import fold
+from sweep.tables.names import casefold
 from sweep.tables.table import Table
 
 T = TypeVar("T")
@@ -108,7 +108,7 @@ def earlier_rows(
     if order:
         cure = "--frame-order takes a column of numbers or dates."
         times = (table.numbers if table.kind(order) == "numeric" else table.dates)(order, cure)
-    labels = np.array([fold(label) for label in table.labels(group)], object)
+    labels = np.array([casefold(label) for label in table.labels(group)], object)
     sequence = pd.factorize(labels)[0] * 2 + (0 if apart is None else apart)
     sequence = np.where((labels == "") | (table.labels(column) == "") | np.isnan(times), -1 - rows, sequence)
     ordered = np.lexsort((times, sequence))

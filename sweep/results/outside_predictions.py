@@ -4,7 +4,7 @@ import numpy as np
 
 from methods.core.metrics import Column, summarise
 from sweep.common.errors import InputError
-from sweep.tables.cells import fold
+from sweep.tables.names import casefold
 from sweep.tables.table import Table
 
 COLUMNS = ("y", "mean", "std", "lower", "upper", "split")
@@ -68,7 +68,7 @@ def score_table(table: Table, level: float) -> dict[str, dict[str, float | None]
         )
     has_y = ~np.isnan(columns["y"])
     labels = table.labels(table.find("split")) if table.has("split") else np.full(len(table), "value")
-    splits = np.array([fold(label) or "(empty)" for label in labels[has_y]])
+    splits = np.array([casefold(label) or "(empty)" for label in labels[has_y]])
     rows = _row_scores({name: values[has_y] for name, values in columns.items()}, level)
     return {
         str(split): summarise({name: values[splits == split] for name, values in rows.items()}, level)

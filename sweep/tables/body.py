@@ -1,132 +1,128 @@
-"""A text file's rows of data, in chunks of even width."""
+"""A text file's rows of data, all of one width."""
 
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.common.errors import InputError
-from sweep.tables.delimited import Grid, Splitter
-from sweep.tables.layout import Layout, Row, Tally
+from sweep.tables.delimited import DelimitedFile
+from sweep.tables.layout import Layout
 from sweep.tables.options import ReadOptions
+from sweep.tables.rows import Block, Row, grid_of, in_chunks, rows_like, rows_of
 
-# Rows wait until this many have followed, because the last ones may be totals or remarks.
-_HELD_BACK = 600
-_CHUNK_CELLS = 2**20
-# Models take rows 512 at a time, so whole multiples leave their arithmetic as it is without chunks.
-_ROW_MULTIPLE = 512
-
-
-def chunk_rows(columns: int) -> int:
-    return max(_CHUNK_CELLS // max(columns, 16) // _ROW_MULTIPLE, 1) * _ROW_MULTIPLE
+_HEAD_ROWS = 400
+_TAIL_ROWS = 600
 
 
 class Body:
-    """One pass over a file's lines. `notes` is complete once the chunks have run out."""
+    """One pass over a file. `notes` and `unused` are final once the chunks have run out."""
 
-    def __init__(
-        self, lines: Iterator[str], options: ReadOptions, expected: Sequence[str], name: str
-    ) -> None:
-        self._splitter, self._name = Splitter(lines, options, expected, name), name
-        self._layout = Layout(self._splitter.head, options, expected, name)
-        self.separator = self._splitter.separator
-        self.header = list(self._layout.header.cells) if self._layout.header else None
-        self._model: Row | None = None
-        """The row whose width all must have."""
+    def __init__(self, path: Path, options: ReadOptions, expected: Sequence[str]) -> None:
+        file = DelimitedFile(path, options, expected)
+        self.path, self.separator, self._blocks = path, file.separator, file.blocks()
+        head = self._look_ahead(_HEAD_ROWS + (options.header_row or 0))
+        self._layout = layout = Layout(head, options, expected, path.name)
+        last_line = layout.find_last_line(head)
+        data = [row for row in head if row.line <= last_line and not layout.reason_to_skip(row)]
+        # The row whose width all must have.
+        self._model = layout.header or (data or head)[0]
         self._row_names_error: InputError | None = None
-        self._short = Tally()
+        # Between commas, a cell too many is more likely a decimal comma.
+        if layout.header and self.separator != "," and _has_row_names(data, len(layout.header.cells)):
+            self._row_names_error = self._uneven(next(row for row in data if row.cells[-1].strip()))
+            self._model = Row(layout.header.line, ["", *layout.header.cells])
+        self.header = self._model.cells if layout.header else None
+        self.width = len(self._model.cells)
+        self.unused = {at for at in range(self.width) if not (self.header and self.header[at].strip())}
+        """The columns with no name and, so far, no cell."""
+        self._short_count, self._first_short_line = 0, 0
 
     @property
     def notes(self) -> list[str]:
-        if not (first := self._short.first):
+        if not self._short_count:
             return self._layout.notes
-        return [
-            *self._layout.notes,
-            f"{self._short.count:,} row(s) end early, first line {first.line}. "
-            "Their last cells are taken as empty.",
-        ]
+        short = f"{self._short_count:,} row(s) end early, first line {self._first_short_line}."
+        return [*self._layout.notes, f"{short} Their last cells are taken as empty."]
 
-    def chunks(self) -> Iterator[Grid]:
-        waiting: list[Grid] = []
-        for piece in self.pieces():
-            waiting.append(piece)
-            size = chunk_rows(piece.cells.num_columns)
-            while sum(map(len, waiting)) >= size:
-                joined = Grid.joined(waiting)
-                yield joined[:size]
-                waiting = [joined[size:]]
-        if any(waiting):
-            yield Grid.joined(waiting)
+    def chunks(self) -> Iterator[pa.Table]:
+        """Grids of the rows of data."""
+        return in_chunks(map(self._data_in, self._blocks_with_footer_known()), self.width)
 
-    def pieces(self) -> Iterator[Grid]:
-        """Of any length but 0. What is held back is either a grid of plain data, or `rows` from `first`."""
-        rows, first = self._splitter.head, self._layout.first_data
-        grid: Grid | None = None
-        for block in chain([[]], self._splitter.blocks(), [[]]):
-            if isinstance(block, Grid) and self._is_plain_data(block):
-                yield from [self._trimmed(grid)] if grid else self._evened(rows[first:])
-                rows, first, grid = [], 0, block
-                continue
-            if grid:
-                yield self._trimmed(grid[:-_HELD_BACK])
-                rows, grid = grid[-_HELD_BACK:].rows(), None
-            rows = rows + (block.rows() if isinstance(block, Grid) else block)
-            if len(rows) > first + 1.5 * _HELD_BACK:
-                yield from self._evened(rows[first:-_HELD_BACK])
-                rows, first = rows[-_HELD_BACK:], 0
-        yield from self._evened(self._layout.above_footer(rows, first))
+    def _look_ahead(self, count: int) -> list[Row]:
+        seen, rows = [], list[Row]()
+        for block in self._blocks:
+            seen.append(block)
+            rows += block.rows(slice(count - len(rows)))
+            if len(rows) == count:
+                break
+        self._blocks = chain(seen, self._blocks)
+        return rows
 
-    def _is_plain_data(self, grid: Grid) -> bool:
-        """Whether no row needs a look of its own, as a blank, a comment, a header or one of another width."""
-        if self._model is None or len(grid) <= _HELD_BACK:
-            return False
-        width, length = len(self._model.cells), grid.cells.num_columns
-        return (
-            (length == width if self._row_names_error else length >= width)
-            and all(map(grid.is_blank, range(width, length)))
-            and not pc.any(pc.starts_with(grid.cells[0], "#")).as_py()
-            and not grid.has_row([""] * length)
-            and not (self.header and grid.has_row(self.header))
-        )
+    def _blocks_with_footer_known(self) -> Iterator[Block]:
+        """A block waits until enough rows have followed, because the last ones may be totals or remarks."""
+        held, count = deque[Block](), 0
+        for block in filter(lambda block: block.size, self._blocks):
+            held.append(block)
+            count += block.size
+            while count - held[0].size >= _TAIL_ROWS:
+                count -= held[0].size
+                yield held.popleft()
+        tail = [row for block in held for row in block.rows(slice(-_TAIL_ROWS, None))]
+        self._layout.last_line = self._layout.find_last_line(tail)
+        yield from held
 
-    def _trimmed(self, grid: Grid) -> Grid:
-        assert self._model
-        return Grid(grid.cells.select(range(len(self._model.cells))), grid.lines)
+    def _data_in(self, block: Block) -> pa.Table:
+        """Most rows are data at a glance. The layout judges the others one by one."""
+        grid, layout = block.grid, self._layout
+        lines, length = grid["line"].to_numpy(), grid.num_columns - 1
+        is_doubtful = (lines < layout.first_line) | (lines > layout.last_line)
+        is_doubtful |= pc.starts_with(grid[0], "#").to_numpy()
+        is_doubtful |= ~rows_like(grid, dict.fromkeys(range(self.width, length), ""))
+        if length < self.width or (length > self.width and self._row_names_error):
+            is_doubtful[:] = True
+        elif layout.header:
+            is_doubtful |= rows_like(grid, dict(enumerate(layout.header.cells)))
 
-    def _evened(self, rows: list[Row]) -> Iterator[Grid]:
-        """Give every row of data the header's width, unless that could put a cell under the wrong name."""
-        if not (rows := self._layout.data_among(rows)):
-            return
-        model = self._model = self._model or self._choose_model(rows)
-        width = len(model.cells)
-        named = max(at for at, cell in enumerate(model.cells) if cell.strip()) + 1
-        for at, row in enumerate(rows):
-            if len(row.cells) == width:
-                continue
-            if self._row_names_error:
-                raise self._row_names_error
-            if any(map(str.strip, row.cells[width:])) or (self.separator == " " and len(row.cells) < width):
-                raise self._uneven(row, model)
-            if len(row.cells) < named:
-                self._short.add(row)
-            rows[at] = Row(row.line, row.cells[:width] + [""] * (width - len(row.cells)))
-        yield Grid.of(rows)
+        doubtful = block.ragged
+        if is_doubtful.any():
+            doubtful, grid = sorted(doubtful + rows_of(grid.filter(is_doubtful))), grid.filter(~is_doubtful)
+        rows = layout.data_among(doubtful)
+        evened = [self._evened(row) for row in rows]
+        if evened or length != self.width:
+            columns = [pa.array([row[at] for row in evened], pa.large_string()) for at in range(self.width)]
+            judged = grid_of(columns, pa.array([row.line for row in rows], pa.int64()))
+            grid = (
+                pa.concat_tables([grid.select(judged.column_names), judged]).sort_by("line")
+                if grid
+                else judged
+            )
+        self.unused = {at for at in self.unused if rows_like(grid, {at: ""}).all()}
+        return grid
 
-    def _choose_model(self, rows: list[Row]) -> Row:
-        header = self._layout.header
-        # Between commas, a cell too many is more likely a decimal comma.
-        if header and self.separator != "," and _has_row_names(rows, len(header.cells)):
-            self._row_names_error = self._uneven(next(row for row in rows if row.cells[-1].strip()), header)
-            self.header = ["", *header.cells]
-            return Row(header.line, self.header)
-        return header or rows[0]
+    def _evened(self, row: Row) -> list[str]:
+        """The row's cells at the header's width, unless that could put one under the wrong name."""
+        length = len(row.cells)
+        if length == self.width:
+            return row.cells
+        if self._row_names_error:
+            raise self._row_names_error
+        if any(map(str.strip, row.cells[self.width :])) or (self.separator == " " and length < self.width):
+            raise self._uneven(row)
+        if any(map(str.strip, self._model.cells[length:])):
+            self._short_count += 1
+            self._first_short_line = self._first_short_line or row.line
+        return row.cells[: self.width] + [""] * (self.width - length)
 
-    def _uneven(self, row: Row, model: Row) -> InputError:
+    def _uneven(self, row: Row) -> InputError:
         return InputError(
-            f"Line {row.line} of {self._name} has {len(row.cells)} cells, but line {model.line} has "
-            f"{len(model.cells)}. Put quotes around cells that hold the separator {self.separator!r}, "
-            "or give --separator or --header-row."
+            f"Line {row.line} of {self.path.name} has {len(row.cells)} cells, but line {self._model.line} "
+            f"has {len(self._model.cells)}. Put quotes around cells that hold the separator "
+            f"{self.separator!r}, or give --separator or --header-row."
         )
 
 

@@ -1,11 +1,12 @@
 """Dates and times of day in their usual spellings, as seconds since 1970 in UTC."""
 
 import re
-from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from sweep.tables.numbers import matches
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _TIME = r"(?:[T, ]+\d{1,2}:\d\d.*)?"
@@ -22,26 +23,24 @@ _QUARTER = r"((?:19|20)\d\d)[- ]?q([1-4])|q([1-4])[- ]((?:19|20)\d\d)"
 
 
 def fits(text: pd.Series) -> NDArray[np.bool_]:
-    return text.str.fullmatch(f"(?:{DATE}|{_MONTH_AND_YEAR}|{_QUARTER})", case=False).to_numpy(bool)
+    return matches(text, f"(?i){DATE}|{_MONTH_AND_YEAR}|{_QUARTER}")
 
 
-def possible_orders(text: pd.Series, evident: Callable[[], str | None]) -> list[str]:
-    """Which of `dmy` and `mdy` the cells allow. None, if the order makes no difference to them."""
+def order_matters(text: pd.Series) -> bool:
     parts = _year_last(text)
-    first, second = parts[0].astype(int), parts[1].astype(int)
-    if (first == second).all():
-        return []
-    if order := evident():
-        return [order]
-    # Nobody writes the month first with dots.
-    return ["dmy"] if text[parts.index].str.match(r"\d+\.").all() else ["dmy", "mdy"]
+    return bool((parts[0].astype(int) != parts[1].astype(int)).any())
+
+
+def customary_order(text: pd.Series) -> str | None:
+    """Nobody writes the month first with dots."""
+    return "dmy" if text[_year_last(text).index].str.match(r"\d+\.").all() else None
 
 
 def evident_order(text: pd.Series) -> str | None:
     """The order that more cells demand, by a number above 12."""
     parts = _year_last(text)
     lead = (parts[0].astype(int) > 12).sum() - (parts[1].astype(int) > 12).sum()
-    return None if lead == 0 else "dmy" if lead > 0 else "mdy"
+    return {1: "dmy", -1: "mdy"}.get(np.sign(lead))
 
 
 def parse(text: pd.Series, order: str | None) -> NDArray[np.float64]:
@@ -52,8 +51,9 @@ def parse(text: pd.Series, order: str | None) -> NDArray[np.float64]:
     text.loc[quarters.index] = quarters.str.replace(_QUARTER, _first_day, regex=True)
     parts = _year_last(text)
     day, month = (parts[0], parts[1]) if order == "dmy" else (parts[1], parts[0])
-    century = parts[2].map(lambda year: "" if len(year) == 4 else "20" if year < "69" else "19").astype(str)
-    text.loc[parts.index] = century + parts[2] + "-" + month + "-" + day + parts[3]
+    year = parts[2].str.replace(r"^(69|[7-9]\d)$", r"19\1", regex=True)
+    year = year.str.replace(r"^(\d\d)$", r"20\1", regex=True)
+    text.loc[parts.index] = year + "-" + month + "-" + day + parts[3]
     text = text.mask(text.str.fullmatch(_CLOCK, case=False), "1970-01-01 " + text)
     moments = pd.to_datetime(text, format="mixed", utc=True, errors="coerce")
     return (moments - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds().to_numpy(float)

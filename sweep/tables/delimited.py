@@ -1,232 +1,217 @@
-"""Text as rows of cells, a block at a time."""
+"""Text as rows of cells, a block at a time. CleverCSV finds the separator, and pyarrow splits."""
 
-import csv
+import io
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
+from pathlib import Path
+from statistics import mode
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from numpy.typing import NDArray
 
 from sweep.common.errors import InputError
 from sweep.tables import limits
-from sweep.tables.cells import fold
-from sweep.tables.layout import Row
+from sweep.tables.names import casefold
 from sweep.tables.options import ReadOptions
+from sweep.tables.rows import Block, Row, grid_of, rows_like, rows_of
+from sweep.tables.text import read_blocks
 
 _SEPARATORS = [",", ";", "\t", "|"]
-_HEAD_ROWS = 1000
-_BLOCK_CELLS = 500_000
+_SAMPLE_LINES = 300
+# pyarrow pays for each column of each block, so a wide table gets longer blocks.
+_CHARACTERS_PER_COLUMN = 2000
+_LONGEST_QUOTED_CELL = 2**20
+_OPEN_QUOTE = r'"(?:[^"]++|"")*+'
+_LINE_END = r"\r\n?|\n"
 
 
-@dataclass(frozen=True)
-class Grid:
-    """Rows of equal length as columns of text, with each row's line."""
-
-    cells: pa.Table
-    lines: NDArray[np.int64]
-
-    @classmethod
-    def of(cls, rows: list[Row]) -> "Grid":
-        columns = [
-            pa.array(column, pa.large_string()) for column in zip(*(r.cells for r in rows), strict=True)
-        ]
-        return cls(pa.table(columns, _names(len(columns))), np.array([row.line for row in rows], np.int64))
-
-    @classmethod
-    def joined(cls, grids: Sequence["Grid"]) -> "Grid":
-        return cls(pa.concat_tables(grid.cells for grid in grids), np.concatenate([g.lines for g in grids]))
-
-    def __len__(self) -> int:
-        return len(self.lines)
-
-    def __getitem__(self, rows: slice) -> "Grid":
-        return Grid(self.cells[rows], self.lines[rows])
-
-    def rows(self) -> list[Row]:
-        """Those that are not blank."""
-        cells = map(list, zip(*(column.to_pylist() for column in self.cells.columns), strict=True))
-        return [row for row in map(Row, self.lines.tolist(), cells) if any(map(str.strip, row.cells))]
-
-    def is_blank(self, column: int) -> bool:
-        return not pc.max(pc.binary_length(pc.utf8_trim_whitespace(self.cells[column]))).as_py()
-
-    def has_row(self, cells: Sequence[str]) -> bool:
-        """Whether some row starts with these cells, outer spaces aside."""
-        alike = np.ones(len(self), bool)
-        for column, cell in zip(self.cells.columns, cells, strict=False):
-            alike &= pc.equal(pc.utf8_trim_whitespace(column), cell.strip()).to_numpy()
-            if not alike.any():
-                return False
-        return True
+def one_byte(separator: str) -> str:
+    """pyarrow takes only ASCII, so the unit separator stands in for any other character."""
+    return separator if separator.isascii() else "\x1f"
 
 
-class Splitter:
-    """`head` holds the first rows that are not blank, and `blocks` gives the rest.
+class DelimitedFile:
+    """One pass over a text file. A separator of " " is any run of spaces and tabs."""
 
-    A separator of " " is any run of spaces and tabs.
-    """
-
-    def __init__(
-        self, lines: Iterator[str], options: ReadOptions, expected: Sequence[str], name: str
-    ) -> None:
-        self._lines, self._name, self._padded = lines, name, False
-        start = self._first_lines()
+    def __init__(self, path: Path, options: ReadOptions, expected: Sequence[str]) -> None:
+        lines, rest = _first_lines(read_blocks(path))
         separator = options.separator
-        if start and (hint := re.fullmatch(r'"?sep=(.)"?\s*', start[0])):
-            separator, start[0] = separator or hint[1], ""
+        hint = re.fullmatch(r'"?sep=([^"\r])"?\s*', lines[0]) if lines else None
+        if hint:
+            separator, lines[0] = separator or hint[1], ""
         # Comments at the top are prose: their quotes and commas mean nothing.
-        top = next((at for at, line in enumerate(start) if _is_content(line)), 0)
-        self.separator: str = separator or _find_separator(start[top:], expected)
-        start, self._lines_read = self._tidied(start), top
-        self.head = self._split(start[top:])
-        while len(self.head) < _HEAD_ROWS or self.head[-_HEAD_ROWS].line < (options.header_row or 0):
-            if not (more := self._take(_HEAD_ROWS)):
-                break
-            self.head += self._split(more)
-        if self.head and options.header_row != 0:
-            self._take_header_from(start[:top])
+        top = next((at for at, line in enumerate(lines) if _is_content(line)), 0)
+        self.separator = separator or _find_separator(lines[top : top + _SAMPLE_LINES], expected, path.name)
+        self._name, self._line = path.name, top + 1
+        self._comments = [] if options.header_row == 0 else lines[:top]
+        self._texts = chain(["".join(lines[top:])], rest)
+        self._is_padded = f'{self.separator} "' in "".join(lines)
+        self._inside_cell = rf"[^{re.escape(self.separator)}\r\n]"
 
-    def blocks(self) -> Iterator[Grid | list[Row]]:
-        width = len(self.head[-1].cells)
-        while lines := self._take(max(_HEAD_ROWS, _BLOCK_CELLS // width)):
-            yield self._split_at_once(lines) or self._split(lines)
+    def blocks(self) -> Iterator[Block]:
+        text, width = "", 1
+        for more in chain(self._texts, [None]):
+            text = self._without_padding(text + (more or ""))
+            is_short = len(text) < width * _CHARACTERS_PER_COLUMN
+            if not self._quotes_are_closed(text, is_last=more is None) or (is_short and more is not None):
+                continue
+            block, line_count = self._split(text, width, self._line)
+            if self._comments and block.size:
+                block.ragged[:0] = self._commented_header(block.rows(slice(1))[0])
+                self._comments = []
+            yield block
+            text, self._line = "", self._line + line_count
+            if len(block.ragged) > len(block.grid):
+                width = mode(len(row.cells) for row in block.ragged)
 
-    def _first_lines(self) -> list[str]:
-        lines, content = [], 0
-        for line in self._lines:
-            lines.append(line)
-            if len(line) > limits.MOST_COLUMNS:
-                limits.check_columns(self._name, max(map(line.count, _SEPARATORS)) + 1)
-            if (content := content + _is_content(line)) > _HEAD_ROWS:
-                break
-        return _without_end_mark(lines)
-
-    def _take(self, count: int) -> list[str]:
-        return self._tidied(_without_end_mark(list(islice(self._lines, count))))
-
-    def _tidied(self, lines: list[str]) -> list[str]:
+    def _without_padding(self, text: str) -> str:
+        """pyarrow knows no runs of spaces, and takes a quote after a space for part of the cell."""
+        leading = rf'(?<!{self._inside_cell})(?: *({_OPEN_QUOTE}"?)| +)'
         if self.separator == " ":
-            self._padded = True
-            return [line.replace("\t", " ").strip() + "\n" for line in lines]
-        text = "".join(lines)
-        self._padded |= '"' in text and f'{self.separator} "' in text
-        return lines
+            return re.sub(rf"{leading}| +(?![^\r\n])", r"\1", text.replace("\t", " ").replace("\r\n", "\n"))
+        self._is_padded |= '"' in text and f'{self.separator} "' in text
+        return re.sub(leading, r"\1", text) if self._is_padded else text
 
-    def _split(self, lines: list[str]) -> list[Row]:
-        """The rows that are not blank. A quoted cell that is open at the end takes further lines."""
-        further = chain.from_iterable(iter(lambda: self._take(1), []))
-        reader = csv.reader(
-            chain(lines, further), delimiter=self.separator, skipinitialspace=self._padded, strict=True
+    def _quotes_are_closed(self, text: str, is_last: bool) -> bool:
+        """Raises for a stray quote, with which pyarrow would silently join rows."""
+        inside = self._inside_cell
+        sound = (
+            re.match(rf'(?:[^"]++|(?<={inside})"|{_OPEN_QUOTE}"(?!{inside}))*+', text)
+            if '"' in text
+            else None
         )
-        rows, line = [], self._lines_read + 1
-        try:
-            while reader.line_num < len(lines):
-                cells = next(reader)
-                limits.check_columns(self._name, len(cells))
-                if any(map(str.strip, cells)):
-                    rows.append(Row(line, cells))
-                line = self._lines_read + reader.line_num + 1
-        except csv.Error as error:
-            raise InputError(
-                f"Cannot split line {line} of {self._name} into cells: {error}. "
-                "Check its quotes, or give --separator."
-            ) from error
-        self._lines_read += reader.line_num
-        return rows
+        if sound is None or sound.end() == len(text):
+            return True
+        rest = text[sound.end() :]
+        if not is_last and len(rest) < _LONGEST_QUOTED_CELL and re.fullmatch(_OPEN_QUOTE, rest):
+            return False
+        line = self._line + len(re.findall(_LINE_END, sound[0]))
+        raise InputError(
+            f"Cannot split line {line} of {self._name} into cells: a quoted cell does not end at a "
+            "separator. Check its quotes, or give --separator."
+        )
 
-    def _split_at_once(self, lines: list[str]) -> Grid | None:
-        """By pyarrow, if it must agree with `_split`. It counts no lines, and forgives stray quotes."""
-        text = "".join(lines)
-        if self.separator == " " and '"' not in text:
-            text = re.sub("  +", " ", text)
-        elif self._padded:
-            return None
-        if text.startswith("\ufeff") or not self.separator.isascii():
-            return None
-        separator = rf"\x{ord(self.separator):02x}"
-        cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"\r\n{separator}]*)'
-        if (
-            '"' in text
-            and not pc.match_substring_regex(text, rf"^{cell}(?:[\r\n{separator}]{cell})*$").as_py()
-        ):
-            return None
-        names, data = _names(len(self.head[-1].cells)), text.encode()
-        try:
-            cells = pyarrow.csv.read_csv(
-                pa.BufferReader(data),
-                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-                pyarrow.csv.ParseOptions(delimiter=self.separator),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False
-                ),
-            )
-        except pa.ArrowInvalid:
-            return None
-        if not len(cells):
-            return None
-        numbers = np.arange(len(lines)) + self._lines_read + 1
-        if len(cells) < len(lines):
-            numbers = numbers[[line[0] not in "\r\n" for line in lines]]
-        self._lines_read += len(lines)
-        return Grid(cells, numbers)
+    def _split(self, text: str, width: int, first_line: int) -> tuple[Block, int]:
+        """The rows of `text`, of which most should have `width` cells, and the number of its lines."""
+        cells, others = self._parse(text, width)
+        places = np.array([other.number - 2 for other in others], int)
+        is_regular = np.ones(len(cells) + len(others), bool)
+        is_regular[places] = False
+        heights = np.ones(len(is_regular), np.int64)
+        if '"' in text and len(heights) != _count_lines(text):
+            heights[places] = [_count_lines(other.text) for other in others]
+            for column in cells.columns:
+                heights[is_regular] += pc.count_substring_regex(column, _LINE_END).to_numpy()
+        lines = first_line + heights.cumsum() - heights
 
-    def _take_header_from(self, comments: list[str]) -> None:
-        """The last comment above the table may be its header, as NumPy writes it."""
-        last = next((at for at in reversed(range(len(comments))) if comments[at].strip("#-= \r\n")), None)
-        if last is None:
-            return
-        comment = re.sub(r"^#+ *(?=[\w\"])" if self.separator != " " else "^#+ *", "", comments[last])
-        cells = next(csv.reader([comment], delimiter=self.separator, skipinitialspace=self._padded))
-        first = self.head[0]
-        if len(cells) == len(first.cells) and not _has_only_names(first) and ": " not in comment:
-            self.head.insert(0, Row(last + 1, cells))
+        by_length = defaultdict(dict)
+        for other, line in zip(others, lines[places].tolist(), strict=True):
+            by_length[other.actual_columns][line] = other.text
+        ragged = []
+        for length, texts in by_length.items():
+            alike, _ = self._parse("\n".join(texts.values()), length)
+            ragged += rows_of(_without_blanks(grid_of(alike.columns, list(texts))))
+        grid = _without_blanks(grid_of(cells.columns, lines[is_regular]))
+        return Block(grid, sorted(ragged)), int(heights.sum())
+
+    def _parse(self, text: str, width: int) -> tuple[pa.Table, list[pyarrow.csv.InvalidRow]]:
+        """The rows that are empty or have `width` cells, and the others, which are numbered from 2."""
+        limits.check_columns(self._name, width)
+        names, delimiter, others = [str(at) for at in range(width)], one_byte(self.separator), []
+
+        def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+            others.append(row)
+            return "skip"
+
+        # With an empty line ahead, no text is empty or starts with what looks like a byte order mark.
+        data = b"\n" + text.replace(self.separator, delimiter).encode()
+        cells = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
+            ),
+        )
+        if delimiter != self.separator:
+            cells = pa.table([pc.replace_substring(one, delimiter, self.separator) for one in cells], names)
+        return cells[1:], others
+
+    def _commented_header(self, first: Row) -> list[Row]:
+        """The last comment above a table with no names may be its header, as NumPy writes it."""
+        worded = [(line, text) for line, text in enumerate(self._comments, 1) if text.strip("#-= \t\r\n")]
+        if not worded or not any(re.match(r"[-+.]?\d", cell) for cell in first.filled):
+            return []
+        line, comment = worded[-1]
+        comment = re.sub(r"^#+[ \t]*" if self.separator == " " else r'^#+ *(?=[\w"])', "", comment)
+        block, _ = self._split(self._without_padding(comment), len(first.cells), line)
+        return [] if ": " in comment else rows_of(block.grid)
 
 
-def _names(count: int) -> list[str]:
-    return [str(at) for at in range(count)]
+def _first_lines(blocks: Iterator[str]) -> tuple[list[str], Iterator[str]]:
+    """The lines from which the separator is judged, and the text after them."""
+    lines, content = [], 0
+    for block in blocks:
+        stream = io.StringIO(block, newline="")
+        for line in stream:
+            lines.append(line)
+            content += _is_content(line)
+            if content == _SAMPLE_LINES:
+                return lines, chain([stream.read()], blocks)
+    return lines, blocks
 
 
 def _is_content(line: str) -> bool:
     return bool(line.strip()) and not line.startswith("#")
 
 
-def _without_end_mark(lines: list[str]) -> list[str]:
-    """DOS programs end a file with Ctrl-Z."""
-    if lines and lines[-1].endswith("\x1a") and (last := lines.pop().rstrip("\x1a")):
-        lines.append(last)
-    return lines
+def _count_lines(text: str) -> int:
+    lone_returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
+    return text.count("\n") + lone_returns + (text[-1] not in "\r\n")
 
 
-def _has_only_names(row: Row) -> bool:
-    return not any(re.match(r"[-+.]?\d", cell) for cell in row.filled)
+def _without_blanks(grid: pa.Table) -> pa.Table:
+    is_blank = rows_like(grid, dict.fromkeys(range(grid.num_columns - 1), ""))
+    return grid.filter(~is_blank) if is_blank.any() else grid
 
 
-def _find_separator(lines: list[str], expected: Sequence[str]) -> str:
-    filled = [line.strip(" \r\n") for line in lines[:300] if line.strip() and line[0] != "#"]
-    if not filled:
+def _find_separator(lines: list[str], expected: Sequence[str], name: str) -> str:
+    lines = [line.strip(" \r\n") for line in lines if _is_content(line)]
+    if not lines:
         return ","
-    # A header that holds the expected names settles what a few rows with decimal commas leave open.
-    wanted = {fold(name) for name in expected if not name.isdecimal()}
-    hits = dict.fromkeys(_SEPARATORS, 0)
-    for line in filled[:50]:
-        for separator in hits:
-            names = {fold(cell).strip('"') for cell in line.split(separator)}
-            hits[separator] = max(hits[separator], len(wanted & names) if len(names) > 1 else 0)
-    likely = [separator for separator in hits if hits[separator] == max(hits.values())]
-    if len(likely) == 1:
-        return likely[0]
-    spaced = (line for line in filled[:50] if not any(separator in line for separator in _SEPARATORS))
-    if not any(hits.values()) and any(" " in line and wanted & set(fold(line).split()) for line in spaced):
-        return " "
+    limits.check_columns(name, max(map(max(lines, key=len).count, _SEPARATORS)) + 1)
+    separator = _separator_between(expected, lines[:50])
+    if separator:
+        return separator
 
     from clevercsv import Detector
 
     # The later lines are clear of titles. A few are enough, and the detector is slow on many.
-    sample = filled[len(filled) // 2 :][-20:] if len(filled) > 10 else filled
+    sample = lines[len(lines) // 2 :][-20:] if len(lines) > 10 else lines
     dialect = Detector().detect(re.sub("[ \0]+", " ", "\n".join(sample)), delimiters=[*_SEPARATORS, " "])
     return dialect.delimiter if dialect and dialect.delimiter else ","
+
+
+def _separator_between(expected: Sequence[str], lines: list[str]) -> str | None:
+    """The one that sets apart the names which the user gave. Rows such as `1,5 2,5` cannot show it."""
+    wanted = {casefold(name) for name in expected if not name.isdecimal()}
+    hits = {}
+    for separator in _SEPARATORS:
+        split = (line.split(separator) for line in lines if separator in line)
+        hits[separator] = max(
+            (len(wanted & {casefold(c).strip('"') for c in row}) for row in split), default=0
+        )
+    best = [separator for separator in hits if hits[separator] == max(hits.values())]
+    if hits[best[0]]:
+        return best[0] if len(best) == 1 else None
+    spaced = (line for line in lines if " " in line and not any(other in line for other in _SEPARATORS))
+    return " " if any(wanted & set(casefold(line).split()) for line in spaced) else None

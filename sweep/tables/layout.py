@@ -1,53 +1,22 @@
 """Finding the table among a file's rows: titles, the header, units, the data and what follows it."""
 
+import math
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 from statistics import median_high
-from typing import NamedTuple
 
 from sweep.common.errors import InputError
-from sweep.tables.cells import fold
 from sweep.tables.dates import DATE
+from sweep.tables.names import casefold
 from sweep.tables.numbers import EMPTY_NUMBERS
 from sweep.tables.options import ReadOptions
+from sweep.tables.rows import Row
 
 _SAMPLE = 300
 _VALUE = re.compile(rf"[-+−($€£]*[.,]?\d[\d.,'\s]*(?:e[-+]?\d+)?[-)%€]?|[-+]?inf|{DATE}", re.IGNORECASE)
 _SUMMARY = re.compile(r"(?:grand )?(?:totals?|sum|mean|average)\s*:?", re.IGNORECASE)
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-    @property
-    def filled(self) -> list[str]:
-        return [cell.strip() for cell in self.cells if cell.strip()]
-
-    def follows(self, above: "Row") -> bool:
-        """Whether no blank line comes between. A quoted cell may span lines."""
-        return self.line <= above.line + 1 + "".join(above.cells).count("\n")
-
-
-@dataclass
-class Tally:
-    """Rows that are reported together."""
-
-    first: Row | None = None
-    count: int = 0
-
-    def add(self, *rows: Row) -> None:
-        self.first = self.first or next(iter(rows), None)
-        self.count += len(rows)
-
-    def __str__(self) -> str:
-        assert self.first
-        if self.count == 1:
-            return f"line {self.first.line} ({' '.join(self.first.filled)[:40]!r})"
-        return f"{self.count:,} lines from line {self.first.line}"
 
 
 class _Shape:
@@ -66,7 +35,9 @@ class _Shape:
 
     def kind(self, cell: str) -> str:
         cell = cell.strip()
-        return "empty" if cell.lower() in self.empty else "value" if _VALUE.fullmatch(cell) else "word"
+        if cell.lower() in self.empty:
+            return "empty"
+        return "value" if _VALUE.fullmatch(cell) else "word"
 
     def count(self, row: Row, kind: str) -> int:
         """How many of a row's cells in the columns of numbers and dates are of this kind."""
@@ -132,35 +103,49 @@ class Layout:
         while header and first < min(start + 2, len(head) - 1) and shape.is_units(head[first]):
             first += 1
         self.header: Row | None = header
-        self.first_data = first
+        self.first_line = head[first].line if first < len(head) else math.inf
+        self.last_line = math.inf
+        """To be set from `find_last_line`, once the file's end is known."""
         self._shape, self._was_given = shape, options.header_row is not None
-        self._skipped: dict[str, Tally] = defaultdict(Tally)
-        self._skipped["above the table"].add(*head[: start - 1 if header else start])
-        self._skipped["as units"].add(*head[start:first])
-        self._skipped["below the table"] = Tally()
+        self._skipped = Counter[str]()
+        self._first_skipped: dict[str, Row] = {}
 
-    def above_footer(self, last_rows: list[Row], first: int) -> list[Row]:
-        """A file's last rows from `first` on, without totals and remarks. Those before it are context."""
-        end = len(last_rows)
-        while end > first + 1 and _is_footer(last_rows, end - 1, self._shape):
-            end -= 1
-        self._skipped["below the table"].add(*last_rows[end:])
-        return last_rows[first:end]
+    def find_last_line(self, last_rows: list[Row]) -> int:
+        """The line of the last row of data, above any totals and remarks."""
+        at = len(last_rows) - 1
+        while at > 0 and last_rows[at].line > self.first_line and _is_footer(last_rows, at, self._shape):
+            at -= 1
+        return last_rows[at].line
+
+    def reason_to_skip(self, row: Row) -> str | None:
+        if row.line < self.first_line:
+            return "as units" if self.header and row.line > self.header.line else "above the table"
+        if row.line > self.last_line:
+            return "below the table"
+        if self.header and row.cells == self.header.cells and self._shape.count(row, "word"):
+            return "as the header repeated"
+        return "as comments" if self._shape.is_comment(row) else None
 
     def data_among(self, rows: list[Row]) -> list[Row]:
+        """The rows of data. The others are counted for `notes`."""
         data = []
         for row in rows:
-            if self.header and row.cells == self.header.cells and self._shape.count(row, "word"):
-                self._skipped["as the header repeated"].add(row)
-            elif self._shape.is_comment(row):
-                self._skipped["as comments"].add(row)
-            else:
+            reason = self.reason_to_skip(row)
+            if reason is None:
                 data.append(row)
+            elif row != self.header:
+                self._skipped[reason] += 1
+                self._first_skipped.setdefault(reason, row)
         return data
 
     @property
     def notes(self) -> list[str]:
-        notes = [f"Skipped {some} {why}." for why, some in self._skipped.items() if some.count]
+        notes = []
+        for reason, row in self._first_skipped.items():
+            if self._skipped[reason] == 1:
+                notes.append(f"Skipped line {row.line} ({' '.join(row.filled)[:40]!r}) {reason}.")
+            else:
+                notes.append(f"Skipped {self._skipped[reason]:,} lines from line {row.line} {reason}.")
         if self._was_given:
             return notes
         if self.header is None:
@@ -176,11 +161,11 @@ class Layout:
 def _find_header(sample: list[Row], shape: _Shape, expected: Sequence[str]) -> Row | None:
     # A small whole number is a column's position, and may well occur in the data.
     widest = max(len(row.cells) for row in sample)
-    wanted = {fold(name) for name in expected if not (name.isdecimal() and int(name) <= widest)}
+    wanted = {casefold(name) for name in expected if not (name.isdecimal() and int(name) <= widest)}
     first_data = next((at for at, row in enumerate(sample) if shape.is_data(row)), len(sample))
     best, best_rank = None, (-1, -1, False)
     for at, row in enumerate(sample[: first_data + 50]):
-        names = {fold(cell) for cell in row.filled}
+        names = {casefold(cell) for cell in row.filled}
         hits = len(names & wanted)
         by_look = shape.could_be_header(row) and (at < first_data or hits > 0)
         by_name = at == first_data and hits > 0 and shape.is_wide(row)

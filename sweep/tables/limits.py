@@ -6,10 +6,19 @@ MOST_ROWS = 50_000_000
 MOST_COLUMNS = 50_000
 MOST_CELLS = 2_000_000_000
 MOST_DISTINCT_LABELS = 1_000_000
+MOST_LINE_CHARACTERS = 50_000_000
 
 
 def most_rows(columns: int) -> int:
     return min(MOST_ROWS, MOST_CELLS // max(columns, 1))
+
+
+def check_line(name: str, characters: int) -> None:
+    if characters > MOST_LINE_CHARACTERS:
+        raise InputError(
+            f"{name} has a line of more than {MOST_LINE_CHARACTERS:,} characters, which is the limit. "
+            "Check that each row is on a line of its own."
+        )
 
 
 def check_columns(name: str, columns: int) -> None:

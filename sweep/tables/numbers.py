@@ -1,6 +1,8 @@
 """Numbers as people write them: either decimal mark, grouped thousands, a unit, a word for empty."""
 
 import re
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -41,35 +43,25 @@ _RESPELLINGS = {
 _MULTIPLIERS = {"k", "K", "M", "B", "bn", "mn"}
 
 
-def are_plain(text: pd.Series) -> bool:
-    """Whether all cells are numbers as programs write them, which saves the work below."""
-    return bool(_match(text, _PLAIN).all())
-
-
 def as_plain(text: pd.Series, empty: frozenset[str]) -> NDArray[np.float64] | None:
     """The values, if each cell is a number as programs write them or is in `empty`. Faster than `parse`."""
     cells = pa.array(text)
-    # A failed cast is slow, so the first few cells say which is worth trying.
-    if _cast(cells[:50]) is not None and (values := _cast(cells)) is not None:
-        return values
-    return None if _cast(_nulled(cells[:50], empty)) is None else _cast(_nulled(cells, empty))
+    for tidy in (lambda cells: cells, partial(_with_nulls, empty=empty)):
+        with suppress(pa.ArrowInvalid):
+            # A failed cast is slow, so the first few cells go ahead.
+            tidy(cells[:50]).cast(pa.float64())
+            values = tidy(cells).cast(pa.float64())
+            if pc.all(pc.is_finite(values), min_count=0).as_py():
+                return np.require(values.to_numpy(zero_copy_only=False), requirements="W")
+    return None
 
 
-def _nulled(cells: pa.Array, empty: frozenset[str]) -> pa.Array:
+def _with_nulls(cells: pa.Array, empty: frozenset[str]) -> pa.Array:
+    cells = pc.utf8_trim_whitespace(cells)
     return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(empty, cells.type)), None, cells)
 
 
-def _cast(cells: pa.Array) -> NDArray[np.float64] | None:
-    try:
-        values = cells.cast(pa.float64())
-    except pa.ArrowInvalid:
-        return None
-    if pc.any(pc.invert(pc.is_finite(values))).as_py():
-        return None
-    return values.to_numpy(zero_copy_only=False).copy()
-
-
-def _match(text: pd.Series, pattern: str) -> NDArray[np.bool_]:
+def matches(text: pd.Series, pattern: str) -> NDArray[np.bool_]:
     """`str.fullmatch`, without the milliseconds that pandas spends on looking the pattern over."""
     found = pc.match_substring_regex(pa.array(text, pa.large_string()), f"^(?:{pattern})$")
     return found.to_numpy(zero_copy_only=False)
@@ -77,7 +69,7 @@ def _match(text: pd.Series, pattern: str) -> NDArray[np.bool_]:
 
 def bare(text: pd.Series) -> tuple[pd.Series, str]:
     """Filled cells with a plain leading minus and without the unit that they all share, and that unit."""
-    if are_plain(text):
+    if matches(text, _PLAIN).all():
         return text, ""
     cells = pa.array(text, pa.large_string())
     for pattern, replacement in _RESPELLINGS.items():
@@ -98,21 +90,19 @@ def have_units(text: pd.Series) -> NDArray[np.bool_]:
     return np.array([_UNIT.fullmatch(cell) is not None for cell in text.tolist()], bool)
 
 
-def fits(text: pd.Series, mark: str) -> NDArray[np.bool_]:
-    """Which cells are numbers when `mark` is the decimal mark."""
-    return _match(text, _SPELLING[mark])
+def fits(text: pd.Series, marks: str = ".,") -> NDArray[np.bool_]:
+    """Which cells are numbers when one of `marks` is the decimal mark."""
+    return matches(text, "|".join(_SPELLING[mark] for mark in marks))
 
 
 def evident_mark(text: pd.Series) -> str | None:
     """The decimal mark that fits more cells. Cells such as 12 and 1,234 fit both."""
     lead = int(fits(text, ".").sum()) - int(fits(text, ",").sum())
-    return None if lead == 0 else "." if lead > 0 else ","
+    return {1: ".", -1: ","}.get(np.sign(lead))
 
 
 def parse(text: pd.Series, mark: str) -> NDArray[np.float64]:
     """The cells' values, with NaN for those that are not numbers."""
-    if mark == "." and are_plain(text):
-        return text.astype("float64[pyarrow]").to_numpy(float)
     values = np.full(len(text), np.nan)
     valid = fits(text, mark)
     digits = text[valid].str.replace(f"[{',' if mark == '.' else '.'}{_GAP}]", "", regex=True)

@@ -11,9 +11,10 @@ import pyarrow.parquet as pq
 
 from sweep.common.errors import InputError
 from sweep.tables import limits
-from sweep.tables.body import chunk_rows
+from sweep.tables.rows import chunk_rows, in_chunks
 
 SUFFIXES = {".parquet", ".pq"}
+_STEADY_TYPES = ("halffloat", "float", "double", "string", "large_string", "timestamp", "duration", "dict")
 
 
 def read_columns(path: Path) -> pd.DataFrame:
@@ -32,17 +33,14 @@ def read_frame(path: Path) -> pd.DataFrame:
 def read_frames(path: Path) -> Iterator[pd.DataFrame]:
     with _opened(path) as file:
         limits.check_columns(path.name, len(file.schema_arrow))
-        size, first_row = chunk_rows(len(file.schema_arrow)), 0
-        waiting = file.schema_arrow.empty_table()
         # One row group at a time, because the reader keeps what it has read of all that it is given.
-        for group in range(file.num_row_groups):
-            for batch in file.iter_batches(size, [group], use_threads=False):
-                waiting = pa.concat_tables([waiting, pa.Table.from_batches([batch])])
-                if len(waiting) >= size:
-                    yield _as_frame(waiting[:size], first_row, types_mapper=_steady_type)
-                    waiting, first_row = waiting[size:], first_row + size
-        if len(waiting):
-            yield _as_frame(waiting, first_row, types_mapper=_steady_type)
+        batches = (
+            pa.Table.from_batches([batch])
+            for group in range(file.num_row_groups)
+            for batch in file.iter_batches(chunk_rows(len(file.schema_arrow)), [group], use_threads=False)
+        )
+        for number, chunk in enumerate(in_chunks(batches, len(file.schema_arrow))):
+            yield _as_frame(chunk, number * chunk_rows(chunk.num_columns), types_mapper=_steady_type)
 
 
 def write_frames(frames: Iterator[pd.DataFrame], path: Path) -> None:
@@ -75,27 +73,20 @@ def _as_frame(cells: pa.Table, first_row: int, **how: Any) -> pd.DataFrame:
     """A named index becomes a column."""
     indexes = (cells.schema.pandas_metadata or {}).get("index_columns", [])
     frame = cells.to_pandas(use_threads=False, **how)
-    if len(indexes) == 1 and isinstance(counter := indexes[0], dict):
+    if len(indexes) == 1 and isinstance(indexes[0], dict):
+        counter = indexes[0]
         # A range is stored as its bounds, which fit only the whole file.
         counts = range(counter["start"], counter["stop"], counter["step"])[first_row:][: len(frame)]
-        frame.index = (
-            pd.RangeIndex(counts, name=counter["name"]) if len(counts) == len(frame) else frame.index
-        )
+        if len(counts) == len(frame):
+            frame.index = pd.RangeIndex(counts, name=counter["name"])
     named = [level for level in frame.index.names if level is not None and level not in frame]
     return frame.reset_index(named) if named else frame
 
 
 def _steady_type(stored: pa.DataType) -> pd.ArrowDtype | None:
     """pandas' choice for the other types depends on the chunk: one null turns whole numbers into floats."""
-    is_steady = (
-        pa.types.is_floating,
-        pa.types.is_string,
-        pa.types.is_large_string,
-        pa.types.is_timestamp,
-        pa.types.is_duration,
-        pa.types.is_dictionary,
-    )
-    return None if any(test(stored) for test in is_steady) else pd.ArrowDtype(stored)
+    is_steady = str(stored).startswith(_STEADY_TYPES)
+    return None if is_steady else pd.ArrowDtype(stored)
 
 
 def _as_arrow(frame: pd.DataFrame) -> pa.Table:

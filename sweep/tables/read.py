@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +15,15 @@ import pyarrow as pa
 from sweep.common.errors import InputError
 from sweep.tables import limits, parquet, workbook
 from sweep.tables.body import Body
-from sweep.tables.cells import WholeFile, cell_text
-from sweep.tables.delimited import Grid
-from sweep.tables.naming import name_columns, named
+from sweep.tables.names import cell_text, name_columns
 from sweep.tables.options import ReadOptions
-from sweep.tables.packed import PackedText, Piece
-from sweep.tables.table import Table
-from sweep.tables.text import existing_file, read_lines, survey
-
-__all__ = ["Table", "read_chunks", "read_table"]
+from sweep.tables.packed import PackedText, Piece, compress
+from sweep.tables.table import Table, WholeFile
+from sweep.tables.text import COMPRESSED, existing_file, read_blocks
 
 _LARGE_FILE_BYTES = 2**21
 _LARGE_TABLE_CELLS = 2**20
+_MOST_UNCOMPRESSED_BYTES = 2**28
 
 Check = Callable[[Table], object]
 
@@ -45,29 +42,17 @@ def read_table(
     if isinstance(source, pd.DataFrame):
         limits.check_size("The DataFrame", *source.shape)
         wanted = [level for level in source.index.names if level in expected and level not in source]
-        table = _from_frame(source.reset_index(wanted) if wanted else source, "the DataFrame", options)
-    elif not isinstance(source, str | Path):
-        raise InputError(f"The data is a {type(source).__name__}. Give a path or a pandas DataFrame.")
-    elif (path := existing_file(source)).suffix.lower() in workbook.SUFFIXES:
-        table = workbook.read_workbook(path, options, expected)
-    elif path.suffix.lower() in parquet.SUFFIXES:
-        if path.stat().st_size > _LARGE_FILE_BYTES:
-            check_names(_from_frame(parquet.read_columns(path), path.name, options, path))
-        table = _from_frame(parquet.read_frame(path), path.name, options, path)
+        table = _from_frame(source.reset_index(wanted) if wanted else source, options)
+    elif isinstance(source, str | Path):
+        table = _read_file(existing_file(source), options, expected, check_names)
     else:
-        table = _read_text(path, options, expected, check_names)
+        raise InputError(f"The data is a {type(source).__name__}. Give a path or a pandas DataFrame.")
     if not len(table):
         raise _no_rows(table.name)
-    if table.cells.size > _LARGE_TABLE_CELLS:
+    if len(table) * len(table.columns) > _LARGE_TABLE_CELLS:
         _release({})
         weakref.finalize(table, _release, vars(table))
     return table
-
-
-def _release(contents: dict[str, Any]) -> None:
-    """Allocators keep freed memory, so a table that is gone would weigh on the whole sweep."""
-    contents.clear()
-    pa.default_memory_pool().release_unused()
 
 
 def read_chunks(source: str | Path, options: ReadOptions, expected: Sequence[str] = ()) -> Iterator[Table]:
@@ -79,98 +64,82 @@ def read_chunks(source: str | Path, options: ReadOptions, expected: Sequence[str
     if path.suffix.lower() in workbook.SUFFIXES:
         yield read_table(path, options, expected)
         return
-    one_pass: Callable[[], Iterator[Table]]
-    if path.suffix.lower() in parquet.SUFFIXES:
-        one_pass = partial(_parquet_chunks, path, options)
-    else:
-        open_body = partial(_open_body, path, survey(path).encoding, options, expected)
-        one_pass = partial(_text_chunks, open_body, _blank_columns(open_body()), path, options)
+    one_pass = partial(_chunks, path, options, expected)
     chunks = one_pass()
-    if (first := next(chunks, None)) is None:
+    first_two = list(islice(chunks, 2))
+    if not first_two:
         raise _no_rows(path.name)
-    if (second := next(chunks, None)) is None:
-        yield first
-        return
-    whole_file, first_row = WholeFile(one_pass), 0
-    for chunk in chain([first, second], chunks):
-        yield replace(chunk, notes=first.notes, whole_file=whole_file, first_row=first_row)
+    whole_file, first_row = WholeFile(one_pass) if len(first_two) > 1 else None, 0
+    for chunk in chain(first_two, chunks):
+        yield replace(chunk, notes=first_two[0].notes, whole_file=whole_file, first_row=first_row)
         first_row += len(chunk)
+
+
+def _read_file(path: Path, options: ReadOptions, expected: Sequence[str], check_names: Check) -> Table:
+    is_large = path.stat().st_size > _LARGE_FILE_BYTES
+    if path.suffix.lower() in workbook.SUFFIXES:
+        return workbook.read_workbook(path, options, expected)
+    if path.suffix.lower() in parquet.SUFFIXES:
+        if is_large:
+            check_names(_from_frame(parquet.read_columns(path), options, path))
+        return _from_frame(parquet.read_frame(path), options, path)
+    body = Body(path, options, expected)
+    if is_large:
+        check_names(_from_text(body, [], set(), options))
+    if path.suffix.lower() in COMPRESSED or path.stat().st_size > limits.most_rows(body.width) * body.width:
+        # It may be past a limit, and counting lines is far quicker than splitting them. The header is one.
+        for count in accumulate(text.count("\n") for text in read_blocks(path)):
+            limits.check_size(path.name, count - 1, body.width)
+    chunks, size = [], 0
+    for grid in body.chunks():
+        size += grid.nbytes
+        *cells, lines = grid.columns
+        chunks.append([*map(compress, cells), lines] if size > _MOST_UNCOMPRESSED_BYTES else grid.columns)
+    table = _from_text(body, chunks, body.unused, options)
+    table.notes[:0] = body.notes
+    return table
+
+
+def _chunks(path: Path, options: ReadOptions, expected: Sequence[str]) -> Iterator[Table]:
+    if path.suffix.lower() in parquet.SUFFIXES:
+        yield from (_from_frame(frame, options, path) for frame in parquet.read_frames(path))
+        return
+    # The first chunk must know which columns stay unused to the end.
+    ahead = Body(path, options, expected)
+    grids_ahead = ahead.chunks()
+    while ahead.unused and next(grids_ahead, None):
+        pass
+    body, first = Body(path, options, expected), None
+    for grid in body.chunks():
+        table = _from_text(body, [grid.columns], ahead.unused, options)
+        first = first or table
+        yield table
+    if first:
+        first.notes[:0] = body.notes
+
+
+def _from_text(body: Body, chunks: list[list[Piece]], unused: set[int], options: ReadOptions) -> Table:
+    """Each chunk lists the columns of a grid."""
+    notes: list[str] = []
+    positions = name_columns(body.header, body.width, unused, notes)
+    text = PackedText({name: [chunk[at] for chunk in chunks] for name, at in positions.items()})
+    lines = np.concatenate([np.empty(0, np.int64), *(chunk[-1].to_numpy() for chunk in chunks)])
+    spelled = {name: body.header[at] for name, at in positions.items()} if body.header else {}
+    return Table(body.path.name, text, options, notes, body.path, body.separator, lines, spelled)
+
+
+def _from_frame(frame: pd.DataFrame, options: ReadOptions, path: Path | None = None) -> Table:
+    notes: list[str] = []
+    names = name_columns([cell_text(column) for column in frame], frame.shape[1], (), notes)
+    name = path.name if path else "the DataFrame"
+    return Table(name, frame.set_axis(list(names), axis=1), options, notes, path)
 
 
 def _no_rows(name: str) -> InputError:
     return InputError(f"{name} has no rows of data. Check the file, or give --header-row.")
 
 
-def _from_frame(frame: pd.DataFrame, name: str, options: ReadOptions, path: Path | None = None) -> Table:
-    table = Table(name, frame, options, path=path)
-    table.cells = frame.set_axis(name_columns(table, [cell_text(column) for column in frame]), axis=1)
-    return table
-
-
-def _parquet_chunks(path: Path, options: ReadOptions) -> Iterator[Table]:
-    return (_from_frame(frame, path.name, options, path) for frame in parquet.read_frames(path))
-
-
-def _open_body(path: Path, encoding: str, options: ReadOptions, expected: Sequence[str]) -> Body:
-    return Body(read_lines(path, encoding), options, expected, path.name)
-
-
-def _check_head(path: Path, options: ReadOptions, expected: Sequence[str], check_names: Check) -> int:
-    """How many columns a large file has, or 1."""
-    if path.stat().st_size <= _LARGE_FILE_BYTES:
-        return 1
-    body = Body(read_lines(path, survey(path, 0).encoding, "replace"), options, expected, path.name)
-    if (head := next(body.pieces(), None)) is None:
-        raise _no_rows(path.name)
-    table = Table(path.name, _as_frame(head[:1]), options, [], path, body.separator, head.lines[:1])
-    check_names(named(table, body.header, set()))
-    return len(table.columns)
-
-
-def _read_text(path: Path, options: ReadOptions, expected: Sequence[str], check_names: Check) -> Table:
-    width = _check_head(path, options, expected, check_names)
-    encoding, line_count = survey(path, limits.most_rows(width) + 1)
-    limits.check_size(path.name, line_count - 1, width)
-    body = _open_body(path, encoding, options, expected)
-    chunks = body.chunks()
-    if (first := next(chunks, None)) is None:
-        raise _no_rows(path.name)
-    blank = set(filter(first.is_blank, range(first.cells.num_columns)))
-    if (second := next(chunks, None)) is None:
-        cells, lines = _as_frame(first), [first.lines]
-    else:
-        pieces, lines = [], []
-        for chunk in chain([first, second], chunks):
-            blank = set(filter(chunk.is_blank, blank))
-            pieces.append([Piece.of(column) for column in chunk.cells.columns])
-            lines.append(chunk.lines)
-        cells = pd.DataFrame(dict(enumerate(map(PackedText, zip(*pieces, strict=True)))), copy=False)
-    table = Table(path.name, cells, options, body.notes, path, body.separator, np.concatenate(lines))
-    return named(table, body.header, blank)
-
-
-def _blank_columns(body: Body) -> set[int]:
-    """The columns with neither a name nor a cell. It reads only as far as some may be."""
-    blank: set[int] | None = None
-    for piece in body.pieces():
-        if blank is None:
-            blank = {
-                at for at in range(piece.cells.num_columns) if not (body.header and body.header[at].strip())
-            }
-        if not (blank := set(filter(piece.is_blank, blank))):
-            break
-    return blank or set()
-
-
-def _text_chunks(
-    open_body: Callable[[], Body], blank: set[int], path: Path, options: ReadOptions
-) -> Iterator[Table]:
-    body, notes = open_body(), list[str]()
-    for chunk in body.chunks():
-        table = Table(path.name, _as_frame(chunk), options, notes, path, body.separator, chunk.lines)
-        yield named(table, body.header, blank)
-    notes[:0] = body.notes
-
-
-def _as_frame(grid: Grid) -> pd.DataFrame:
-    return grid.cells.to_pandas(use_threads=False)
+def _release(contents: dict[str, Any]) -> None:
+    """Allocators keep freed memory, so a table that is gone would weigh on the whole sweep."""
+    contents.clear()
+    pa.default_memory_pool().release_unused()

@@ -1,5 +1,6 @@
 """Writing a table in the format that its path names."""
 
+import io
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -7,10 +8,12 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from sweep.common.errors import InputError
 from sweep.common.files import atomic_write
 from sweep.tables import parquet
+from sweep.tables.delimited import one_byte
 from sweep.tables.table import Table
 from sweep.tables.text import COMPRESSED
 
@@ -18,7 +21,8 @@ _MOST_SHEET_ROWS = 2**20 - 1
 
 
 def check_format(path: Path) -> None:
-    if (suffix := path.suffix.lower()) in {".xls", ".xlsb", ".xlsm", ".ods", ".json", ".zip", ".zst", ".tar"}:
+    suffix = path.suffix.lower()
+    if suffix in {".xls", ".xlsb", ".xlsm", ".ods", ".json", ".zip", ".zst", ".tar"}:
         raise InputError(f"Cannot write {suffix} files. End the name in .csv, .tsv, .parquet or .xlsx.")
 
 
@@ -62,39 +66,34 @@ def _write_text(frames: Iterator[pd.DataFrame], path: Path, header: list[str], l
     level = {"compresslevel": 1} if path.suffix.lower() == ".gz" else {}
     with COMPRESSED.get(path.suffix.lower(), open)(path, "wb", **level) as file:
         for frame in chain([pd.DataFrame([header])], frames):
-            # pandas' own writer takes five times as long, and pyarrow's quotes every cell of text.
-            columns = [_spelled(column, separator, decimal) for _, column in frame.items()]
-            lines = pc.binary_join_element_wise(*columns, _text(separator))
-            file.write("\n".join([*lines.to_pylist(), ""]).encode())
+            file.write(_as_lines([_spelled(column, decimal) for _, column in frame.items()], separator))
 
 
-def _spelled(column: pd.Series, separator: str, decimal: str) -> pa.Array:
-    is_float = column.dtype.kind == "f"
-    if is_float:
-        text = pa.array(column, from_pandas=True).cast(pa.large_string())
-        is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
-        if pc.any(is_whole).as_py():
-            text = pc.if_else(is_whole, pc.binary_join_element_wise(text, _text("0"), _text(".")), text)
-        text = text if decimal == "." else pc.replace_substring(text, ".", decimal)
-    elif column.dtype.kind == "b":
-        text = pc.if_else(pa.array(column), _text("True"), _text("False"))
-    else:
-        # As objects, because pandas spells a column of moments by what all its cells have in common.
-        text = pa.array((column.astype(object) if column.dtype.kind in "mM" else column).astype(str))
-    if not is_float or separator == decimal:
-        needs_quotes = pc.match_substring_regex(text, rf'["\r\n\x{{{ord(separator):x}}}]')
-        if pc.any(needs_quotes).as_py():
-            doubled = pc.replace_substring(text, '"', '""')
-            quoted = pc.binary_join_element_wise(_text('"'), doubled, _text('"'), _text(""))
-            text = pc.if_else(needs_quotes, quoted, text)
-    if separator != " ":
-        return text.fill_null("")
-    # Between spaces, an empty cell would vanish.
-    return pc.if_else(pc.equal(text, ""), _text('""'), text).fill_null("NA")
+def _spelled(column: pd.Series, decimal: str) -> pa.Array:
+    if column.dtype.kind in "iuf":
+        values = pa.array(column, from_pandas=True)
+        return values if decimal == "." else pc.replace_substring(values.cast(pa.string()), ".", decimal)
+    if column.dtype.kind == "b":
+        return pc.if_else(pa.array(column), "True", "False")
+    # As objects, because pandas spells a column of moments by what all its cells have in common.
+    return pa.array((column.astype(object) if column.dtype.kind in "mM" else column).astype(str))
 
 
-def _text(text: str) -> pa.Scalar:
-    return pa.scalar(text, pa.large_string())
+def _as_lines(columns: list[pa.Array], separator: str) -> bytes:
+    """pyarrow quotes all text or none, so it is none unless some cell needs it."""
+    needs_quotes = rf'["\r\n\x{{{ord(separator):x}}}]'
+    if separator == " ":
+        # Between spaces, an empty cell would vanish.
+        columns = [column.cast(pa.string()).fill_null("NA") for column in columns]
+        needs_quotes += "|^$"
+    texts = (column for column in columns if not pa.types.is_primitive(column.type))
+    is_quoted = any(pc.any(pc.match_substring_regex(text, needs_quotes)).as_py() for text in texts)
+    delimiter, lines = one_byte(separator), io.BytesIO()
+    how = pyarrow.csv.WriteOptions(
+        include_header=False, delimiter=delimiter, quoting_style="needed" if is_quoted else "none"
+    )
+    pyarrow.csv.write_csv(pa.table(columns, [""] * len(columns)), lines, how)
+    return lines.getvalue().replace(delimiter.encode(), separator.encode())
 
 
 def _text_suffix(path: Path) -> str:

@@ -50,7 +50,7 @@ def test_predict_gives_the_same_in_chunks_and_writes_nothing_if_a_late_cell_is_b
     command = ("predict", "out", "--data", "new.csv.gz", "--output")
     said = cli(*command, "predicted.csv")
     whole = Path("predicted.csv").read_text()
-    monkeypatch.setattr("sweep.tables.body._CHUNK_CELLS", 1)
+    monkeypatch.setattr("sweep.tables.rows._CHUNK_CELLS", 1)
     assert cli(*command, "predicted.csv") == said
     assert "Wrote 1,200" in said[1]
     assert Path("predicted.csv").read_text() == whole

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from sweep.common.errors import InputError
-from sweep.tables import body, delimited, limits, read, text
+from sweep.tables import body, delimited, limits, read, rows, text
 from sweep.tables.options import ReadOptions
 from sweep.tables.read import read_chunks, read_table
 from sweep.tables.write import write_table
@@ -21,11 +21,13 @@ ROWS = [f"{at},r{at % 7},{at / 8}" for at in range(300)]
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(delimited, "_HEAD_ROWS", 40)
-    monkeypatch.setattr(delimited, "_BLOCK_CELLS", 1)
-    monkeypatch.setattr(body, "_HELD_BACK", 10)
-    monkeypatch.setattr(body, "_ROW_MULTIPLE", 128)
-    monkeypatch.setattr(body, "_CHUNK_CELLS", 1)
+    monkeypatch.setattr(delimited, "_SAMPLE_LINES", 40)
+    monkeypatch.setattr(delimited, "_CHARACTERS_PER_COLUMN", 1)
+    monkeypatch.setattr(body, "_HEAD_ROWS", 40)
+    monkeypatch.setattr(body, "_TAIL_ROWS", 10)
+    monkeypatch.setattr(rows, "_ROW_MULTIPLE", 128)
+    monkeypatch.setattr(rows, "_CHUNK_CELLS", 1)
+    monkeypatch.setattr(read, "_MOST_UNCOMPRESSED_BYTES", 6000)
     monkeypatch.setattr(text, "_BLOCK_BYTES", 500)
     monkeypatch.setattr(read, "_LARGE_FILE_BYTES", 500)
 
@@ -55,15 +57,15 @@ def test_an_odd_line_means_the_same_in_a_block_as_in_the_head(save, monkeypatch,
     lines = ["Title", "n,label,y", *ROWS[:158], late, late, *ROWS[158:], "Total,,9", *[",,"] * 90]
     path = save(lines, "cp1252" if "ö" in late else "utf-8")
     in_blocks = outcome(path)
-    monkeypatch.setattr(delimited, "_HEAD_ROWS", 1000)
-    monkeypatch.setattr(body, "_HELD_BACK", 1000)
+    monkeypatch.setattr(delimited, "_SAMPLE_LINES", 1000)
+    monkeypatch.setattr(body, "_TAIL_ROWS", 1000)
     monkeypatch.setattr(text, "_BLOCK_BYTES", 10**6)
     assert in_blocks == outcome(path)
 
 
 def test_a_packed_column_keeps_its_text_values_lines_and_hash(save):
     table = read_table(save(["n,label,y", *ROWS, "", "007, x ,many"]))
-    assert table.cells["y"].dtype.name == "packed text"
+    assert [type(piece) for piece in table.stored.pieces["y"]] == [pa.ChunkedArray, pa.Buffer, pa.Buffer]
     assert table.numbers("n").tolist() == [*range(300), 7]
     assert table.labels("n")[-1] == "007"
     with pytest.raises(InputError, match="'many' at line 303"):
@@ -71,6 +73,22 @@ def test_a_packed_column_keeps_its_text_values_lines_and_hash(save):
     columns = zip(*(row.split(",") for row in ["n,label,y", *ROWS, "007,x,many"]), strict=True)
     hashed = "".join(f"\x1e{name}\x1e" + "\x1f".join(cells) for name, *cells in columns)
     assert table.content_hash() == hashlib.sha256(hashed.encode()).hexdigest()[:16]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_block_may_end_inside_a_character_a_line_end_or_a_quoted_cell(save, monkeypatch, encoding):
+    path = save(["n,label,y\r", *[f"{row}\r" for row in ROWS[:50]], *['1,"€\r\né",2\r'] * 20], encoding)
+    whole = outcome(path)
+    assert (whole[1][-1], whole[2][-1]) == (["1", "€\r\né", "2"], 90)
+    for size in range(100, 132, 2):
+        monkeypatch.setattr(text, "_BLOCK_BYTES", size)
+        assert outcome(path) == whole
+
+
+def test_an_endless_line_is_refused(save, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_LINE_CHARACTERS", 1000)
+    with pytest.raises(InputError, match="line of more than 1,000"):
+        read_table(save(["x,y", "1" * 2000]))
 
 
 def test_names_are_checked_before_the_rows_are_read(save):
@@ -128,8 +146,8 @@ def test_parquet_cells_keep_their_types_through_chunks(tmp_path, name):
         assert pq.read_table(tmp_path / name).to_pylist() == cells.to_pylist()
     else:
         written = gzip.decompress((tmp_path / name).read_bytes()).decode()
-        assert written.startswith(f'big,flag,at,word\n{2**60 + 1},,2024-01-31 00:00:00,"a,""b""\n"\n')
-        assert written.endswith('\n,True,2024-01-31 06:30:00,"a,""b""\n"\n')
+        assert written.startswith(f'big,flag,at,word\n{2**60 + 1},,"2024-01-31 00:00:00","a,""b""\n"\n')
+        assert written.endswith('\n,"True","2024-01-31 06:30:00","a,""b""\n"\n')
 
 
 @pytest.mark.parametrize(("limit", "most"), [("MOST_ROWS", 100), ("MOST_CELLS", 300), ("MOST_COLUMNS", 2)])

@@ -60,6 +60,9 @@ SAVED = {
     "total": CLEAN + "Total,2.25,2040\n",
     "source line": CLEAN + "\nSource: an office, 2016\n",
     "repeated header": CLEAN.replace("Oslo", "site,temp °C,y\nOslo"),
+    "quotes after spaces": 'site, "temp °C", y\n"Köln",  1.5, 10\n  "New York", -2.25, 2000\nOslo, 3, 30\n',
+    "end mark": CLEAN + "\x1a",
+    "separator beyond ASCII": "sep=¦\n" + CLEAN.replace(",", "¦"),
     "R row names": '"site" "temp °C" "y"\n"1" "Köln" 1.5 10\n"2" "New York" -2.25 2000\n"3" "Oslo" 3 30\n',
 }
 
@@ -137,6 +140,13 @@ def test_a_first_row_of_data_is_not_taken_for_units(read, first):
     assert len(read(f"who,a,b\n{first}\nAl,1,2\nCy,3,4\nDi,5,6\n")) == 4
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_rows_know_their_lines(read, end):
+    table = read('Title\n\na,b,c\n1,"x\n\ny",2\n\n3,"z\nz"\n,,\n4,w,5\n'.replace("\n", end))
+    assert list(table.lines) == [4, 8, 11]
+    assert table.labels("b").tolist() == [f"x{end}{end}y", f"z{end}z", "w"]
+
+
 def test_repeated_names_are_told_apart(read):
     table = read("a,a,T,t\n1,2,3,4\n")
     assert [table.numbers(name)[0] for name in ("a", "a.1", "T", "t")] == [1, 2, 3, 4]
@@ -152,6 +162,7 @@ def test_repeated_names_are_told_apart(read):
         ("a,b\n1,5,2\n3,5,4\n", "Line 2 .* 3 cells"),
         ("a b c\n1 2 3\n4 5\n6 7 8\n", "Line 3 .* 2 cells"),
         ('a,b\n1,"x\n2,y\n', "line 2 .* quotes"),
+        ('a,b\n1,2\n3,"x\n4,"y"\n', "line 3 .* quotes"),
         (bytes(range(256)) * 4, "not text"),
         (CLEAN.encode("utf-16-le"), "not text"),
         (CLEAN.encode("utf-32"), "not text"),

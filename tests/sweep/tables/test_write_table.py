@@ -1,8 +1,10 @@
 import pandas as pd
 import pytest
+from numpy.testing import assert_array_equal
 from openpyxl import load_workbook
 
 from sweep.common.errors import InputError
+from sweep.tables.options import ReadOptions
 from sweep.tables.read import read_table
 from sweep.tables.write import write_table
 
@@ -12,6 +14,18 @@ def test_output_is_spelled_like_the_input(tmp_path):
     table = read_table(tmp_path / "in.csv")
     write_table(table.cells.assign(mean=[0.25, None]), tmp_path / "out.csv", like=table)
     assert (tmp_path / "out.csv").read_text() == ";code;x ;mean\n0;007;1,50;0,25\n1;NA;;\n"
+
+
+@pytest.mark.parametrize("separator", [",", ";", " ", "¦"])
+def test_awkward_cells_read_back_with_each_separator(tmp_path, separator):
+    (tmp_path / "in.txt").write_text(f"a{separator}b\n1{separator}2\n")
+    options = ReadOptions(separator=separator)
+    words = [f"a{separator}b", 'a "b"', "a\nb", "", None]
+    cells = pd.DataFrame({"word": words, "x": [0.5, None, 2, 3, 4], "n": range(5)})
+    write_table(cells, tmp_path / "out.txt", like=read_table(tmp_path / "in.txt", options))
+    table = read_table(tmp_path / "out.txt", options)
+    assert table.labels("word").tolist() == [*words[:-1], ""]
+    assert_array_equal(table.numbers("x"), cells["x"])
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.csv.gz", "t.parquet", "new/t.xlsx"])
