@@ -2,13 +2,14 @@
 
     python benchmarks/reading.py [ROWS]
 
-uqsweep's time is that of `read_table` and of every column as numbers or labels, as pandas converts them too.
+`read_table` keeps cells as text, so it is timed alone, and with every column converted to numbers or labels.
 """
 
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -58,9 +59,11 @@ def main(rows: int = 1_000_000) -> None:
         path = Path(folder, "table.csv")
         for name, frame in tables(rows).items():
             frame.to_csv(path, index=False)
-            theirs, ours = best_times(pd.read_csv, path), best_times(read_columns, path)
-            results.append([name, *theirs, *ours, *(ours / theirs)])
-    columns = [f"{who} {clock}" for who in ("pandas", "uqsweep", "ratio") for clock in ("CPU", "wall")]
+            theirs = best_times(pd.read_csv, path)
+            cells = best_times(partial(read_table, expected=["y"]), path)
+            results.append([name, *theirs, *(cells / theirs), *(best_times(read_columns, path) / theirs)])
+    measures = "pandas, seconds", "reading, ratio", "and converting, ratio"
+    columns = [f"{measure} ({clock})" for measure in measures for clock in ("CPU", "wall")]
     print(markdown(pd.DataFrame(results, columns=["Columns", *columns])))
 
 

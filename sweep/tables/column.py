@@ -40,6 +40,10 @@ class Column:
         return self.filled[np.array([isinstance(c, str) for c in self.cells.iloc[self.filled.index]], bool)]
 
     @cached_property
+    def bare(self) -> tuple[pd.Series, str]:
+        return numbers.bare(self.written)
+
+    @cached_property
     def plain(self) -> NDArray[np.float64] | None:
         """The values, if they are stored as numbers or written as programs write them. The fast path."""
         if self.is_stored_as_numbers:
@@ -93,7 +97,7 @@ class Column:
             if numbers.evident_mark(first_filled):
                 return "."
         has_marks = self.written.str.contains("[.,]").any()
-        return numbers.evident_mark(numbers.bare(self.written)[0]) if has_marks else None
+        return numbers.evident_mark(self.bare[0]) if has_marks else None
 
     def leading_mark(self) -> str | None:
         """The decimal mark of the first cells, or "" if they are not all numbers or show none."""

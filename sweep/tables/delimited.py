@@ -72,7 +72,10 @@ class DelimitedFile:
         """pyarrow knows no runs of spaces, and takes a quote after a space for part of the cell."""
         leading = rf'(?<!{self._inside_cell})(?: *({_OPEN_QUOTE}"?)| +)'
         if self.separator == " ":
-            return re.sub(rf"{leading}| +(?![^\r\n])", r"\1", text.replace("\t", " ").replace("\r\n", "\n"))
+            text = re.sub("\r\n?", "\n", text).replace("\t", " ")
+            # The plain pattern is several times faster.
+            text = re.sub(leading, r"\1", text) if '"' in text else re.sub("  +", " ", text).lstrip(" ")
+            return text.replace(" \n", "\n").replace("\n ", "\n").rstrip(" ")
         self._is_padded |= '"' in text and f'{self.separator} "' in text
         return re.sub(leading, r"\1", text) if self._is_padded else text
 
@@ -108,7 +111,7 @@ class DelimitedFile:
                 heights[is_regular] += pc.count_substring_regex(column, _LINE_END).to_numpy()
         lines = first_line + heights.cumsum() - heights
 
-        by_length = defaultdict(dict)
+        by_length: dict[int, dict[int, str]] = defaultdict(dict)
         for other, line in zip(others, lines[places].tolist(), strict=True):
             by_length[other.actual_columns][line] = other.text
         ragged = []

@@ -28,7 +28,7 @@ def _spelling(mark: str, thousands: str) -> str:
     return f"[+-]?(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+){_EXPONENT}"
 
 
-_PLAIN = rf"[+-]?[0-9]+(?:\.[0-9]*)?{_EXPONENT}"
+_ALREADY_BARE = f"[+-]?[0-9.,]+{_EXPONENT}"
 _SPELLING = {".": _spelling(".", ","), ",": _spelling(",", ".")}
 _UNIT = re.compile(
     rf"[-(]?([{_CURRENCY}])\s*[-.\d].*|[-+.,\d{_GAP}]*\d\s*((?:[%°{_CURRENCY}]|[^\W\d_])[^\d\s]*)"
@@ -69,7 +69,7 @@ def matches(text: pd.Series, pattern: str) -> NDArray[np.bool_]:
 
 def bare(text: pd.Series) -> tuple[pd.Series, str]:
     """Filled cells with a plain leading minus and without the unit that they all share, and that unit."""
-    if matches(text, _PLAIN).all():
+    if matches(text, _ALREADY_BARE).all():
         return text, ""
     cells = pa.array(text, pa.large_string())
     for pattern, replacement in _RESPELLINGS.items():

@@ -5,11 +5,12 @@ A number's text takes three times the room of its value, but is needed for the h
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
 
-Piece = pa.ChunkedArray | pa.Buffer
+Piece: TypeAlias = pa.ChunkedArray | pa.Buffer
 
 
 def compress(text: pa.ChunkedArray) -> pa.Buffer:

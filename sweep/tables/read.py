@@ -106,9 +106,9 @@ def _chunks(path: Path, options: ReadOptions, expected: Sequence[str]) -> Iterat
         return
     # The first chunk must know which columns stay unused to the end.
     ahead = Body(path, options, expected)
-    grids_ahead = ahead.chunks()
-    while ahead.unused and next(grids_ahead, None):
-        pass
+    for _ in ahead.chunks() if ahead.unused else ():
+        if not ahead.unused:
+            break
     body, first = Body(path, options, expected), None
     for grid in body.chunks():
         table = _from_text(body, [grid.columns], ahead.unused, options)

@@ -151,7 +151,7 @@ class Table:
         if column.plain is not None and self._is_spelled_plainly(name):
             self._refuse(name, np.abs(column.plain) > _LARGEST, "a finite number", cure)
             return column.plain.copy()
-        text, unit = numbers.bare(column.written)
+        text, unit = column.bare
         mark = self._decimal_of(name, text)
         self.marks_read.add(mark)
         values = np.full(len(self), np.nan)
