@@ -233,7 +233,8 @@ class Encoder(BaseModel):
     def _checked(self, table: Table) -> Table:
         names = self.feature_names
         # With the features T and t, a table's one column t does not serve as both.
-        inexact = [name for name in names if name not in table.columns]
+        columns = set(table.columns)
+        inexact = [name for name in names if name not in columns]
         absent = [name for name in inexact if not table.has(name) or table.find(name) in names]
         if absent:
             if len(absent) == 1:
