@@ -1,5 +1,6 @@
 """The method `stack`: the best mixture of the chosen models, weighted on validation rows."""
 
+import math
 import socket
 import time
 
@@ -32,15 +33,12 @@ def candidates(ledger: Ledger) -> dict[str, int]:
 
 
 def _terms(models: list[Predictor], rows: HeldOut, dataset: Dataset, metric: str) -> dict[str, Column]:
-    return in_chunks(
-        len(rows),
-        lambda part: stacking_terms(
-            [model.standardised(rows.take(part)) for model in models],
-            dataset.target_scale,
-            rows.y[part],
-            metric,
-        ),
-    )
+    def terms_of(chunk: slice) -> dict[str, Column]:
+        part = rows.take(chunk)
+        predictions = [model.standardised(part) for model in models]
+        return stacking_terms(predictions, dataset.target_scale, part.y, metric)
+
+    return in_chunks(len(rows), terms_of)
 
 
 def update_stack(ledger: Ledger, dataset: Dataset) -> None:
@@ -55,7 +53,7 @@ def update_stack(ledger: Ledger, dataset: Dataset) -> None:
     terms = []
     for views in zip(*(validation_views(model, dataset) for model in saved), strict=True):
         rows = views[0][2]
-        rows = rows.take(np.arange(0, len(rows), -(-len(rows) // _MOST_ROWS)))
+        rows = rows.take(np.arange(0, len(rows), math.ceil(len(rows) / _MOST_ROWS)))
         terms.append(
             _terms([Predictor(view, dataset.images) for view, _, _ in views], rows, dataset, ledger.metric)
         )
