@@ -51,7 +51,7 @@ def closeness(found: Predictive, reference: Predictive) -> dict[str, float]:
     gaps = torch.stack([found.quantile(level) - reference.quantile(level) for level in LEVELS])
     by_point = {
         "distance": gaps.abs().mean(0) / reference.variance.sqrt(),
-        "epistemic std": (found.epistemic_variance / reference.epistemic_variance).sqrt(),
+        "ratio": (found.epistemic_variance / reference.epistemic_variance).sqrt(),
     }
     sizes = [len(points) for points in REGIONS.values()]
     return {

@@ -17,7 +17,7 @@ from methods.core.batch import Batch, Inputs
 from methods.core.likelihood import gaussian_nll
 from methods.core.loss import Loss
 from methods.core.noise import Noise, stratified_normal
-from methods.core.predictive.mixture import Mixture
+from methods.core.predictive.base import Predictive
 from methods.core.rows import TrialData
 from methods.core.stage import BatchStage
 from methods.core.training import Trainer
@@ -98,20 +98,21 @@ class BnnLv(LikelihoodNetwork[BnnLvConfig]):
         trainer.run(self, data, BatchStage("latent", loss, self.config, epochs, cool_down=False))
         self.output.get_parameter("offset").detach().add_(math.log(_HELD_NOISE))
 
-    def _mixture(self, batch: Batch, samples: int) -> tuple[Mixture, Tensor]:
-        """A component for each pair of a weight sample and a draw of z, and the components' inputs."""
+    def _sampled(self, batch: Batch, samples: int) -> tuple[Tensor, Tensor]:
+        """The network's inputs and outputs [samples, rows, ·], each with a weight sample and a draw of z."""
         noise = self.prediction_noise(batch.x)
         inputs = self.network.join(batch, noise.row_normal(samples, self.config.latent_size))
-        return self.output.mixture(self.network.from_features(inputs, noise, samples)), inputs
+        return inputs, self.network.from_features(inputs, noise, samples)
 
-    def predict_roughly(self, batch: Batch) -> Mixture:
-        return self._mixture(batch, min(_ROUGH_SAMPLES, self.config.test_samples))[0]
+    def predict_roughly(self, batch: Batch) -> Predictive:
+        return self.output.mixture(self._sampled(batch, min(_ROUGH_SAMPLES, self.config.test_samples))[1])
 
-    def predict_batch(self, batch: Batch) -> Mixture:
-        mixture, inputs = self._mixture(batch, self.config.test_samples)
+    def predict_batch(self, batch: Batch) -> Predictive:
+        inputs, outputs = self._sampled(batch, self.config.test_samples)
+        mixture, means = self.output.mixture(outputs), self.output(outputs)[0].double()
         # The spread that z gives the means is aleatoric. What the weights add at the same z is epistemic.
-        shifts = mixture.means - self.network.from_features(inputs)[..., 0]
-        mixture.epistemic_variance = shifts.var(0, correction=0).minimum(mixture.means.var(0, correction=0))
+        shifts = means - self.output(self.network.from_features(inputs))[0]
+        mixture.epistemic_variance = shifts.var(0, correction=0).minimum(means.var(0, correction=0))
         mixture.aleatoric_variance = mixture.variance - mixture.epistemic_variance
         return mixture
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from lightgbm import Booster, Dataset, cv, early_stopping
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from methods.core.likelihood import MIN_STD
 from methods.core.method import Method, State
@@ -52,12 +52,10 @@ def _predictions(boosters: list[Booster], x: NDArray[Any]) -> Column:
 
 
 class Boosting(Method[BoostingConfig]):
-    noise_share: Tensor
-
     def __init__(self, config: BoostingConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed)
         self.boosters: dict[str, list[Booster]] = {"mean": [], "noise": []}
-        self.register_buffer("noise_share", torch.ones(()))
+        self.noise_share: Tensor = nn.Buffer(torch.ones(()))
 
     def _boost(
         self, x: NDArray[Any], y: Column, folds: list[NDArray[np.intp]], **changes: Any

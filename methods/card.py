@@ -20,13 +20,12 @@ from methods.core.likelihood import MIN_STD, gaussian_nll, likelihood_for
 from methods.core.loss import Loss
 from methods.core.method import BatchMethod
 from methods.core.noise import Noise
-from methods.core.predictive.base import Point
 from methods.core.predictive.samples import Samples
 from methods.core.rows import TrialData
 from methods.core.stage import BatchStage
 from methods.core.training import Trainer
 from methods.parts.diffusion import chain_noise, reverse_steps, signal_shares
-from methods.parts.mean_training import squared_error
+from methods.parts.mean_training import mean_stage
 from methods.running.trainable import make_trainable
 from search_spaces.card import CardConfig
 from search_spaces.space import Shape
@@ -60,16 +59,13 @@ class Denoiser(nn.Module):
 
 
 class Card(BatchMethod[CardConfig]):
-    residual_scale: Tensor
-    signal_of_step: Tensor
-
     def __init__(self, config: CardConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed)
         self.mean_network = Network(config, shape, 1)
         self.denoiser = Denoiser(config, self.mean_network.feature_size)
         self.signals = signal_shares(config.schedule, config.steps)
-        self.register_buffer("signal_of_step", torch.tensor(self.signals), persistent=False)
-        self.register_buffer("residual_scale", torch.ones(()))
+        self.signal_of_step: Tensor = nn.Buffer(torch.tensor(self.signals), persistent=False)
+        self.residual_scale: Tensor = nn.Buffer(torch.ones(()))
 
     @torch.no_grad()
     def mean(self, x: Tensor) -> Tensor:
@@ -87,18 +83,14 @@ class Card(BatchMethod[CardConfig]):
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         config = self.config
         epochs = max(1, int(config.mean_share * trainer.epochs))
-        loss = squared_error(self.mean_network)
-        stage = BatchStage("mean", loss, config, epochs, self._predict_point, prunable=False)
-        trainer.run(self, data, replace(stage, parameters=self.mean_network.parameters()))
+        stage = mean_stage("mean", self.mean_network, epochs)
+        trainer.run(self, data, replace(stage, parameters=self.mean_network.parameters(), prunable=False))
         data = self.mean_network.embedded(data)
         x, y = trainer.tensors(data.train)
         residuals = y - torch.cat([self.mean(rows) for rows in x.split(_ROWS_AT_ONCE)])
         self.residual_scale = residuals.square().mean().sqrt().clamp_min(MIN_STD)
         stage = BatchStage("denoiser", self.loss, config, trainer.epochs_left, self._predict_roughly)
         trainer.run(self, data, replace(stage, parameters=self.denoiser.parameters()))
-
-    def _predict_point(self, batch: Batch) -> Point:
-        return Point(self.mean_network(batch)[:, 0])
 
     def sample(self, x: Tensor, signals: list[float], samples: int, learnt_variance: bool) -> Samples:
         mean, steps = self.mean(x), reverse_steps(signals)

@@ -9,7 +9,7 @@ from the training rows, because the validation rows choose the epoch and the tri
 from dataclasses import replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from methods.core.batch import Batch
 from methods.core.method import BatchMethod
@@ -24,14 +24,11 @@ from search_spaces.space import Shape
 
 
 class Cqr(BatchMethod[CqrConfig]):
-    levels: Tensor
-    margins: Tensor
-
     def __init__(self, config: CqrConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed)
         self.network = QuantileNetwork(config, shape)
-        self.register_buffer("levels", torch.zeros(1))
-        self.register_buffer("margins", torch.zeros(1))
+        self.levels: Tensor = nn.Buffer(torch.zeros(1))
+        self.margins: Tensor = nn.Buffer(torch.zeros(1))
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         rest, calibration = data.train.cut(self.config.calibration_fraction, self.seed)

@@ -6,7 +6,6 @@ The prediction is the mixture (1/N) Σ N(μᵢ, σᵢ²).
 from methods.core.backbones import Network, stacked
 from methods.core.batch import Batch
 from methods.core.predictive.base import Predictive
-from methods.core.predictive.mixture import Mixture
 from methods.core.rows import TrialData
 from methods.core.stage import Members
 from methods.core.training import Trainer
@@ -30,7 +29,7 @@ class DeepEnsembleGmm(LikelihoodNetwork[DeepEnsembleGmmConfig]):
         """[members, rows]."""
         return self.output.predictive(self.network(batch))
 
-    def predict_batch(self, batch: Batch) -> Mixture:
+    def predict_batch(self, batch: Batch) -> Predictive:
         return self.output.mixture(self.network(batch))
 
 

@@ -19,13 +19,12 @@ from methods.core.batch import Batch
 from methods.core.noise import Noise, stratified_normal
 from methods.core.rows import Rows
 from methods.core.training import Trainer
-from methods.parts.gp.prior import GpPrior, at_most, mean_distance, psd_safe_cholesky
+from methods.parts.gp.prior import GpPrior, at_most, mean_distance
 from methods.parts.noisy_gp.sampled_inputs import SampledInputGp
 from methods.running.trainable import make_trainable
 from search_spaces.deep_gp import DeepGpConfig
 from search_spaces.space import Shape
 
-_JITTER = 1e-6
 # A layer starts close to the identity, so that the last one can learn from the first step.
 _START_VARIANCE, _START_NOISE, _START_LOG_ROOT = 0.05, 1e-4, -1.0
 # Adam steps every entry of a root at once. At full pace their jitter swamps the layer's variance.
@@ -36,12 +35,10 @@ _PCA_ROWS = 4096
 class HiddenLayer(nn.Module):
     """Whitened as in `parts.gp.sparse`. The outputs share a kernel, and each has its own q(u)."""
 
-    projection: Tensor
-
     def __init__(self, config: DeepGpConfig, inputs: int, outputs: int, pace: float) -> None:
         super().__init__()
         self.prior = GpPrior(config, inputs, pace)
-        self.register_buffer("projection", torch.eye(inputs, outputs, dtype=torch.float64))
+        self.projection: Tensor = nn.Buffer(torch.eye(inputs, outputs, dtype=torch.float64))
         self.set_inducing_points(torch.empty(0, inputs, dtype=torch.float64))
 
     def set_inducing_points(self, points: Tensor) -> None:
@@ -66,11 +63,8 @@ class HiddenLayer(nn.Module):
 
     def moments(self, h: Tensor) -> tuple[Tensor, Tensor]:
         """The next layer's mean and variance [rows, outputs], from `h` [rows, inputs]."""
-        prior, points = self.prior, self.inducing_points
-        cholesky = psd_safe_cholesky(
-            prior.covariance(points, points) + _JITTER * torch.ones_like(points[:, 0]).diag()
-        )
-        whitened = torch.linalg.solve_triangular(cholesky, prior.covariance(points, h), upper=False)
+        prior = self.prior
+        whitened = prior.whitened(self.inducing_points, h)
         unexplained = (prior.variance(h) - whitened.square().sum(0)).clamp_min(0) + prior.noise_variance
         roots = self.q_root.mT.flatten(0, 1)
         # The costliest product. A sum of squares needs no float64 to give a gradient.

@@ -5,9 +5,8 @@ from methods.core.batch import Batch
 from methods.core.method import BatchMethod
 from methods.core.predictive.base import Point
 from methods.core.rows import TrialData
-from methods.core.stage import BatchStage
 from methods.core.training import Trainer
-from methods.parts.mean_training import squared_error
+from methods.parts.mean_training import mean_stage
 from methods.running.trainable import make_trainable
 from search_spaces.deterministic import DeterministicConfig
 from search_spaces.space import Shape
@@ -19,8 +18,7 @@ class Deterministic(BatchMethod[DeterministicConfig]):
         self.network = Network(config, shape, 1)
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
-        loss = squared_error(self.network)
-        trainer.run(self, data, BatchStage("train", loss, self.config, trainer.epochs, self.predict_batch))
+        trainer.run(self, data, mean_stage("train", self.network, trainer.epochs))
 
     def predict_batch(self, batch: Batch) -> Point:
         return Point(self.network(batch)[:, 0])

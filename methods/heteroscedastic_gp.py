@@ -23,7 +23,6 @@ from search_spaces.heteroscedastic_gp import HeteroscedasticGpConfig
 from search_spaces.shared_gp import KernelConfig
 from search_spaces.space import Shape
 
-_JITTER = 1e-6
 # A Gaussian row's Fisher information about its log variance.
 _INFORMATION = 0.5
 
@@ -34,16 +33,13 @@ class LogNoiseGp(nn.Module):
     The bound is highest at P = I + Σ λaaᵀ over the rows. λ averages ½ there, and is held at that.
     """
 
-    inducing_points: Tensor
-    typical_std: Tensor
-
     def __init__(self, config: HeteroscedasticGpConfig, shape: Shape) -> None:
         super().__init__()
         self._shape, count = shape, min(config.noise_points, shape.rows)
         self.prior = GpPrior(KernelConfig(kernel="rbf", ard=config.ard), shape.features + len(shape.noisy))
         self.q_mean = nn.Parameter(torch.zeros(count, dtype=torch.float64))
-        for name in ("inducing_points", "typical_std"):
-            self.register_buffer(name, torch.empty(0))
+        self.inducing_points: Tensor = nn.Buffer(torch.empty(0))
+        self.typical_std: Tensor = nn.Buffer(torch.empty(0))
 
     def _stds(self, batch: Batch) -> Tensor:
         return batch.x_std_or_zero[:, list(self._shape.noisy)]
@@ -65,10 +61,7 @@ class LogNoiseGp(nn.Module):
 
     def whitened(self, batch: Batch) -> Tensor:
         """a, [inducing points, rows]."""
-        points = self.inducing_points
-        cholesky = psd_safe_cholesky(self.prior.covariance(points, points) + _JITTER * self._identity())
-        covariance = self.prior.covariance(points, self._inputs(batch))
-        return torch.linalg.solve_triangular(cholesky, covariance, upper=False)
+        return self.prior.whitened(self.inducing_points, self._inputs(batch))
 
     def precision_root(self, whitened: Tensor) -> Tensor:
         """P's Cholesky factor. The rows given stand for all the training rows."""
@@ -91,12 +84,10 @@ def _noise_variance(log_variance: Tensor) -> Tensor:
 
 
 class HeteroscedasticGp(NoisyGp[HeteroscedasticGpConfig]):
-    precision_root: Tensor
-
     def __init__(self, config: HeteroscedasticGpConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed, config)
         self.log_noise = LogNoiseGp(config, shape)
-        self.register_buffer("precision_root", torch.empty(0), persistent=False)
+        self.precision_root: Tensor = nn.Buffer(torch.empty(0), persistent=False)
 
     def _noise_moments(self, batch: Batch) -> tuple[Tensor, Tensor]:
         return self.log_noise.moments(self.log_noise.whitened(batch), self.precision_root)

@@ -23,7 +23,6 @@ from methods.core.method import Method
 from methods.core.noise import Noise
 from methods.core.plan import History
 from methods.core.predictive.base import Predictive
-from methods.core.predictive.mixture import Mixture
 from methods.core.rows import TrialData
 from methods.core.stage import Members
 from methods.core.training import Trainer
@@ -68,12 +67,10 @@ class StackedModels(nn.Module):
 
 
 class Hmc(Method[HmcConfig]):
-    draws: Tensor
-
     def __init__(self, config: HmcConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed)
         self.models = StackedModels(config, shape)
-        self.register_buffer("draws", torch.empty(0))
+        self.draws: Tensor = nn.Buffer(torch.empty(0))
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         config, models = self.config, self.models
@@ -146,7 +143,7 @@ class Hmc(Method[HmcConfig]):
             history.record("r_hat", float(r_hat.median()))
             history.record("r_hat_max", float(r_hat.max()))
 
-    def predict(self, x: Tensor) -> Mixture:
+    def predict(self, x: Tensor) -> Predictive:
         return self.models.at(self.draws, x, self.models.output.mixture)
 
 

@@ -12,7 +12,7 @@ The root leaves out the negative eigenvalues. New rows go through the same φ, e
 """
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from methods.core.batch import Batch
 from methods.core.predictive.normal import Normal
@@ -72,12 +72,11 @@ def positive_inverse_root(matrix: Tensor) -> Tensor:
 class KlKernelGp(DistributionGp[KlKernelGpConfig]):
     saved_together = (("x", "x_std"), ("landmarks", "landmark_stds"))
 
-    landmarks: Tensor
-    landmark_stds: Tensor
-
     def __init__(self, config: KlKernelGpConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed)
         self.repaired = config.divergence == "kl"
+        self.landmarks: Tensor = nn.Buffer(torch.empty(0))
+        self.landmark_stds: Tensor = nn.Buffer(torch.empty(0))
 
     def cost(self, squared_gap: Tensor, variance: Tensor, other_variance: Tensor) -> Tensor:
         divergence, factor = _DIVERGENCES[self.config.divergence]

@@ -14,20 +14,19 @@ from dataclasses import replace
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from methods.core.backbones import Network
 from methods.core.batch import Batch
 from methods.core.likelihood import MIN_STD
 from methods.core.method import BatchMethod
-from methods.core.predictive.base import Point, Predictive
+from methods.core.predictive.base import Predictive
 from methods.core.predictive.mixture import Mixture
 from methods.core.predictive.normal import Normal
 from methods.core.rows import TrialData
-from methods.core.stage import BatchStage
 from methods.core.training import Trainer
 from methods.parts.curvature.posteriors import DenseCurvature, FactoredCurvature, row_gradients
-from methods.parts.mean_training import squared_error
+from methods.parts.mean_training import mean_stage
 from methods.parts.sampling.stochastic_weights import StochasticWeights
 from methods.running.trainable import make_trainable
 from search_spaces.laplace import LaplaceConfig
@@ -42,17 +41,14 @@ _MOST_EVALUATIONS = 60
 
 
 class Laplace(BatchMethod[LaplaceConfig]):
-    noise_std: Tensor
-    prior_precision: Tensor
-
     def __init__(self, config: LaplaceConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed)
         self.network = Network(config, shape, 1)
         self.weights = StochasticWeights(self.network.top(), config.stochastic_names)
         dense = config.hessian == "full" or config.subnetwork != "none"
         self.curvature = DenseCurvature() if dense else FactoredCurvature(self.weights.parameters())
-        self.register_buffer("noise_std", torch.tensor(1.0))
-        self.register_buffer("prior_precision", torch.tensor(1.0))
+        self.noise_std: Tensor = nn.Buffer(torch.tensor(1.0))
+        self.prior_precision: Tensor = nn.Buffer(torch.tensor(1.0))
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         from methods.parts.curvature.gauss_newton import measure_curvature
@@ -60,10 +56,7 @@ class Laplace(BatchMethod[LaplaceConfig]):
         if not data.val_is_held_out:
             train, val = data.train.cut(_REFIT_HELD_OUT, self.seed)
             data = replace(data, train=train, val=val)
-        stage = BatchStage(
-            "map", squared_error(self.network), self.config, trainer.epochs, self._predict_point
-        )
-        trainer.run(self, data, stage)
+        trainer.run(self, data, mean_stage("map", self.network, trainer.epochs))
         data = self.network.embedded(data)
         self.double().requires_grad_(False)
         for parameter in self.weights.parameters():
@@ -72,9 +65,6 @@ class Laplace(BatchMethod[LaplaceConfig]):
         measure_curvature(self.curvature, self.config, self.network.top(), x.double(), y.double())
         held_out = trainer.batch(data.val).at_most(_VALIDATION_ROWS).double()
         self._fit_noise_and_prior(held_out.x, held_out.y)
-
-    def _predict_point(self, batch: Batch) -> Point:
-        return Point(self.network(batch)[:, 0])
 
     def precision_by_evidence(self, noise_std: float) -> float:
         """The prior precision of the highest marginal likelihood on the training rows."""

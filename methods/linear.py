@@ -7,7 +7,7 @@ n − 1 degrees of freedom and variance E[σ²]·(1 + 1/n + xᵀA⁻¹x).
 """
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from methods.core.likelihood import MIN_STD
 from methods.core.method import Method
@@ -20,16 +20,13 @@ from search_spaces.space import Shape
 
 
 class Linear(Method[LinearConfig]):
-    centre: Tensor
-    intercept: Tensor
-    slopes: Tensor
-    cholesky: Tensor
-    noise_variance: Tensor
-
     def __init__(self, config: LinearConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed)
-        for name in ("centre", "intercept", "slopes", "cholesky", "noise_variance"):
-            self.register_buffer(name, torch.zeros(()))
+        self.centre: Tensor = nn.Buffer(torch.zeros(()))
+        self.intercept: Tensor = nn.Buffer(torch.zeros(()))
+        self.slopes: Tensor = nn.Buffer(torch.zeros(()))
+        self.cholesky: Tensor = nn.Buffer(torch.zeros(()))
+        self.noise_variance: Tensor = nn.Buffer(torch.zeros(()))
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         x, y = (

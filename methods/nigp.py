@@ -17,7 +17,7 @@ from methods.core.batch import Batch
 from methods.core.predictive.normal import Normal
 from methods.core.rows import TrialData
 from methods.core.training import Trainer
-from methods.parts.noisy_gp.exact import ROWS_AT_ONCE, NoisyGp
+from methods.parts.noisy_gp.exact import NoisyGp
 from methods.running.trainable import make_trainable
 from search_spaces.nigp import NigpConfig
 from search_spaces.space import Shape
@@ -28,13 +28,13 @@ _START_STD = 0.05
 class Nigp(NoisyGp[NigpConfig]):
     saved_together = (("x", "x_std", "training_slopes"),)
 
-    training_slopes: Tensor
-    is_learnt: Tensor
-
     def __init__(self, config: NigpConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed, config)
         self.log_std = nn.Parameter(torch.full((shape.features,), math.log(_START_STD), dtype=torch.float64))
-        self.register_buffer("is_learnt", torch.tensor([i not in shape.noisy for i in range(shape.features)]))
+        self.training_slopes: Tensor = nn.Buffer(torch.empty(0))
+        self.is_learnt: Tensor = nn.Buffer(
+            torch.tensor([i not in shape.noisy for i in range(shape.features)])
+        )
 
     @property
     def learnt_std(self) -> Tensor:
@@ -52,9 +52,10 @@ class Nigp(NoisyGp[NigpConfig]):
 
     def slopes(self, features: Tensor) -> Tensor:
         """∇μ, [rows, features]."""
+        alpha = torch.linalg.solve_triangular(self.cholesky.mT, self.weights[:, None], upper=True)[:, 0]
         with torch.enable_grad():
-            blocks = [some.detach().requires_grad_() for some in features.split(ROWS_AT_ONCE)]
-            totals = ((self.weights @ self.prior.covariance(self.x, some)).sum() for some in blocks)
+            blocks = [some.detach().requires_grad_() for some in features.split(self.rows_at_once)]
+            totals = ((alpha @ self.prior.covariance(self.x, some)).sum() for some in blocks)
             return torch.cat([torch.autograd.grad(*pair)[0] for pair in zip(totals, blocks, strict=True)])
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:

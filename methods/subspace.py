@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from methods.core.batch import Batch
 from methods.core.loss import Loss
 from methods.core.noise import Noise
-from methods.core.predictive.mixture import Mixture
+from methods.core.predictive.base import Predictive
 from methods.core.rows import TrialData
 from methods.core.stage import BatchStage
 from methods.core.training import Trainer
@@ -42,13 +42,10 @@ def principal_directions(snapshots: Tensor, rank: int) -> Tensor:
 class SubspacePosterior(nn.Module):
     """z ~ N(mean, LLᵀ), and the weights that it stands for."""
 
-    centre: Tensor
-    directions: Tensor
-
     def __init__(self, weights: int, rank: int) -> None:
         super().__init__()
-        self.register_buffer("centre", torch.zeros(weights))
-        self.register_buffer("directions", torch.zeros(rank, weights))
+        self.centre: Tensor = nn.Buffer(torch.zeros(weights))
+        self.directions: Tensor = nn.Buffer(torch.zeros(rank, weights))
         self.mean = nn.Parameter(torch.zeros(rank))
         self.log_scale = nn.Parameter(torch.full((rank,), math.log(_FIRST_STD)))
         self.shear = nn.Parameter(torch.zeros(rank, rank))
@@ -99,7 +96,7 @@ class Subspace(SgdPath[SubspaceConfig]):
         inference = BatchStage("inference", self.negative_elbo, adam, inference_epochs)
         trainer.run(self, data, replace(inference, parameters=self.posterior.parameters()))
 
-    def predict_batch(self, batch: Batch) -> Mixture:
+    def predict_batch(self, batch: Batch) -> Predictive:
         draws = self.prediction_noise(batch.x).shared_normal(self.config.test_samples, self.config.rank)
         outputs = self.weights.outputs(self.posterior.weights(draws), self.network.embed(batch))
         return self.output.mixture(outputs)

@@ -25,7 +25,9 @@ class Svgp(SparseGp[SvgpConfig]):
         self.maximise_elbo(data, trainer, self.config.lr, min(trainer.epochs, self.config.max_epochs))
 
     def kernel_posterior(self) -> KernelPosterior:
-        return self.prior.posterior(self.inducing_points, self._cholesky(), self.q_mean, self.q_root)
+        return self.prior.posterior(
+            self.inducing_points, self.prior.cholesky(self.inducing_points), self.q_mean, self.q_root
+        )
 
 
 trainable = make_trainable(Svgp, SvgpConfig)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from methods.core.batch import Batch
 from methods.core.noise import Noise
-from methods.core.predictive.mixture import Mixture
+from methods.core.predictive.base import Predictive
 from methods.core.rows import TrialData
 from methods.core.training import Trainer
 from methods.parts.sampling.sampled_trunk import SampleStatistics
@@ -30,17 +30,12 @@ _REFRESH_ROWS, _REFRESH_BATCH = 512, 64
 class SwagPosterior(nn.Module):
     """Welford's running moments, in float64: snapshots differ by far less than their size."""
 
-    count: Tensor
-    mean: Tensor
-    squares: Tensor
-    deviations: Tensor
-
     def __init__(self, weights: int, rank: int) -> None:
         super().__init__()
-        self.register_buffer("count", torch.tensor(0))
-        self.register_buffer("mean", torch.zeros(weights, dtype=torch.float64))
-        self.register_buffer("squares", torch.zeros(weights, dtype=torch.float64))
-        self.register_buffer("deviations", torch.zeros(rank, weights, dtype=torch.float64))
+        self.count: Tensor = nn.Buffer(torch.tensor(0))
+        self.mean: Tensor = nn.Buffer(torch.zeros(weights, dtype=torch.float64))
+        self.squares: Tensor = nn.Buffer(torch.zeros(weights, dtype=torch.float64))
+        self.deviations: Tensor = nn.Buffer(torch.zeros(rank, weights, dtype=torch.float64))
 
     def add(self, snapshot: Tensor) -> None:
         self.count += 1
@@ -84,7 +79,7 @@ class Swag(SgdPath[SwagConfig]):
         for start in range(0, count, 2):
             yield from self.posterior.sample(noise, min(2, count - start))
 
-    def predict_batch(self, batch: Batch) -> Mixture:
+    def predict_batch(self, batch: Batch) -> Predictive:
         if self.statistics:
             outputs = self.statistics.outputs(self.network, self.weights, self._samples_in_turn(), batch)
         else:

@@ -16,7 +16,7 @@ class CardConfig(NetworkConfig):
     reverse_variance: Literal["learnt", "fixed"] = tunable(
         "learnt",
         None,
-        "learnt adds the denoiser's doubt about y to each reverse step. fixed does not, as in the paper, "
+        "learnt adds the denoiser's variance of y to each reverse step. fixed does not, as in the paper, "
         "and needs 100 steps or more.",
     )
     mean_share: float = tunable(

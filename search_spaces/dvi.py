@@ -1,7 +1,7 @@
 from typing import Literal
 
 from search_spaces.catalog import register
-from search_spaces.shared import BurnInConfig
+from search_spaces.shared import BurnInConfig, output_noise
 from search_spaces.space import Choices, Range, Shape, tunable
 
 _PAPER = "Wu et al. 2019"
@@ -40,12 +40,7 @@ class DviConfig(BurnInConfig):
     )
     prior_std: float = tunable(1.0, None, "Standard deviation of a fixed prior.", gt=0)
     rho_init: float = tunable(-5.0, Range(-6.0, -3.0), "The weights' first std is softplus(rho).")
-    noise: Literal["head", "constant"] = tunable(
-        "head",
-        Choices("head", "constant"),
-        "The output noise: a head predicts it, or it is one learnt value.",
-        _PAPER,
-    )
+    noise: Literal["head", "constant"] = output_noise("head", _PAPER)
 
     def backbone_violation(self, shape: Shape) -> str | None:
         if self.backbone != "mlp":

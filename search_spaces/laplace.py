@@ -58,7 +58,8 @@ class LaplaceConfig(PartlyStochasticConfig):
                 "the layer above a trunk is too large for a full Hessian; "
                 "use hessian kron, stochastic_layers last, or a subnetwork"
             )
-        elif self.hessian == "full" and (weights := self.stochastic_weights(shape)) > MOST_DENSE_WEIGHTS:
+        elif self.hessian == "full" and self.stochastic_weights(shape) > MOST_DENSE_WEIGHTS:
+            weights = self.stochastic_weights(shape)
             return (
                 f"a full Hessian takes at most {MOST_DENSE_WEIGHTS:,} weights, not {weights:,}; "
                 "use hessian kron, stochastic_layers last, or a subnetwork"

@@ -6,7 +6,7 @@ from search_spaces.space import Range, tunable
 
 @register("ncp", "Bayesian network")
 class NcpConfig(SampledInputConfig, BurnInConfig):
-    """A network with an uncertain last layer, trained to doubt itself beside the data."""
+    """A network with an uncertain last layer, trained to be uncertain beside the data."""
 
     reads_images = False
 
@@ -19,5 +19,5 @@ class NcpConfig(SampledInputConfig, BurnInConfig):
         3e-4, Range(1e-4, 1e-2, log=True), "Weight of the prior's KL term at the moved rows.", ge=0
     )
     output_prior_std: float = tunable(
-        1.0, Range(0.5, 2.0, log=True), "Doubt that the prior asks for there. The target has 1.", gt=0
+        1.0, Range(0.5, 2.0, log=True), "Epistemic std that the prior asks for there. The target has 1.", gt=0
     )

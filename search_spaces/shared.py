@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import field_validator
 
 from search_spaces.backbones import PERCEPTRONS, is_timm, plug_in_names, unknown_trunk
-from search_spaces.space import APPENDIX, Choices, Config, Range, Shape, tunable
+from search_spaces.space import APPENDIX, OURS, Choices, Config, Range, Shape, tunable
 
 
 class GradientConfig(Config):
@@ -102,6 +102,20 @@ class PartlyStochasticConfig(NetworkConfig):
         return super().constraint_violation(shape)
 
 
+def output_noise(default: str, source: str = OURS) -> Any:
+    """The field `noise`."""
+    meaning = "The output noise: a head predicts it, or it is one learnt value."
+    return tunable(default, Choices("head", "constant"), meaning, source)
+
+
+class SgdPathConfig(PartlyStochasticConfig, BurnInConfig):
+    swag_lr: float = tunable(
+        1e-2, Range(1e-3, 5e-2, log=True), "The constant rate of SGD while snapshots are taken.", gt=0
+    )
+    swag_share: float = tunable(0.25, None, "Share of the epochs in which snapshots are taken.", gt=0, lt=1)
+    snapshots: int = tunable(30, Range(10, 100, log=True), "Evenly spaced copies of the weights.", ge=1)
+
+
 class EnsembleConfig(NetworkConfig):
     ensemble_size: int = tunable(5, Range(5, 20), "Networks in the ensemble.", APPENDIX, ge=1)
 
@@ -164,12 +178,7 @@ class BnnConfig(PartlyStochasticConfig, BurnInConfig):
         "The weights' first std is softplus(rho). The appendix allows up to 0, which diverges.",
         APPENDIX,
     )
-    noise: Literal["head", "constant"] = tunable(
-        "head",
-        Choices("head", "constant"),
-        "The output noise: a head predicts it, or it is one learnt value.",
-        APPENDIX,
-    )
+    noise: Literal["head", "constant"] = output_noise("head", APPENDIX)
     noise_std: float | None = tunable(
         None,
         None,

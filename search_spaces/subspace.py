@@ -1,19 +1,16 @@
 from typing import Literal
 
 from search_spaces.catalog import register
-from search_spaces.shared import BurnInConfig, PartlyStochasticConfig
+from search_spaces.shared import SgdPathConfig, output_noise
 from search_spaces.space import Choices, Range, tunable
 
 
 @register("subspace", "Bayesian network")
-class SubspaceConfig(PartlyStochasticConfig, BurnInConfig):
+class SubspaceConfig(SgdPathConfig):
     """Subspace inference: a posterior over the few directions in which SGD moves the weights most."""
 
-    swag_lr: float = tunable(
-        1e-2, Range(1e-3, 5e-2, log=True), "The constant rate of SGD while snapshots are taken.", gt=0
-    )
-    swag_share: float = tunable(0.2, None, "Share of the epochs in which snapshots are taken.", gt=0, lt=1)
-    snapshots: int = tunable(40, None, "Evenly spaced copies of the weights.", ge=1)
+    swag_share: float = SgdPathConfig.retuned("swag_share", 0.2, Choices(0.2))
+    snapshots: int = SgdPathConfig.retuned("snapshots", 40, Choices(40))
     rank: int = tunable(10, Range(2, 20, log=True), "Principal directions of the snapshots to keep.", ge=1)
     inference_share: float = tunable(
         0.15, None, "Share of the epochs that fit the posterior in the subspace.", gt=0, lt=1
@@ -34,8 +31,4 @@ class SubspaceConfig(PartlyStochasticConfig, BurnInConfig):
     )
     train_samples: int = tunable(4, None, "Weight samples in a gradient step of the posterior.", ge=1)
     test_samples: int = tunable(30, Range(20, 50), "Weight samples that a prediction averages.", ge=1)
-    noise: Literal["head", "constant"] = tunable(
-        "constant",
-        Choices("head", "constant"),
-        "The output noise: a head predicts it, or it is one learnt value.",
-    )
+    noise: Literal["head", "constant"] = output_noise("constant")

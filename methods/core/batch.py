@@ -1,5 +1,6 @@
 """Rows as tensors on a device."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,7 +60,7 @@ class Batch:
 
     def at_most(self, rows: int) -> "Batch":
         """Evenly spaced rows."""
-        return self.take(slice(None, None, -(-len(self) // rows)))
+        return self.take(slice(None, None, math.ceil(len(self) / rows)))
 
     def double(self) -> "Batch":
         tensors = self._tensors().items()

@@ -89,8 +89,6 @@ class Embedding(nn.Module):
     row's own features, in bounded memory.
     """
 
-    like: Tensor
-
     def __init__(self, config: NetworkConfig, shape: Shape, members: int | None = None) -> None:
         super().__init__()
         self.image, self.augment, self.members = shape.image, config.augment, members
@@ -100,7 +98,7 @@ class Embedding(nn.Module):
         self.size: int = sizes[0] + (shape.features if shape.image else 0)
         self.rows_at_once = max(2, _PIXELS_AT_ONCE // shape.image.size**2) if shape.image else _ROWS_AT_ONCE
         # An image trunk stays in float32 when the rest predicts in float64; this follows it.
-        self.register_buffer("like", torch.empty(0), persistent=False)
+        self.like: Tensor = nn.Buffer(torch.empty(0), persistent=False)
 
     def trunk_inputs(self, batch: Batch) -> Tensor:
         """The rows' pixels, or on a table their features."""

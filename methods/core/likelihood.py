@@ -13,6 +13,7 @@ from methods.core.batch import Batch
 from methods.core.predictive.base import Predictive
 from methods.core.predictive.mixture import Mixture
 from methods.core.predictive.normal import Normal
+from methods.core.predictive.pool import LinearPool
 from methods.core.rows import TargetScale, TrialData
 from search_spaces.space import Config
 
@@ -46,12 +47,12 @@ class Likelihood(nn.Module, ABC):
         """A distribution for each row, with the leading axes of `outputs`."""
 
     @abstractmethod
-    def mixture(self, outputs: Tensor) -> Mixture:
-        """The equal mixture over the first axis of `outputs` [components, rows, ·]."""
-
-    @abstractmethod
     def start(self, outputs: Tensor, y: Tensor, scale: TargetScale) -> None:
         """Set its own parameters, given the `outputs` of a network whose mean fits `y` [rows]."""
+
+    def mixture(self, outputs: Tensor) -> Predictive:
+        """The equal mixture over the first axis of `outputs` [components, rows, ·]."""
+        return LinearPool(self.predictive(outputs))
 
     def check(self, data: TrialData) -> None:
         """Refuse training targets that it cannot describe."""

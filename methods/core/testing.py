@@ -28,7 +28,6 @@ from search_spaces.space import Choices, Config, Search, Shape
 
 CPU = torch.device("cpu")
 _SLIGHT_STD = 0.02
-_COSINE_NOISE = 0.1
 
 
 def as_rows(x: Column, x_std: Column | None = None, dtype: type = np.float64) -> Rows:
@@ -101,18 +100,6 @@ def fit_method(name: str, data: TrialData, epochs: int, seed: int = 0, **pins: A
     trainer = Trainer(TrialPlan(seed=seed, epochs=epochs), len(data.train))
     method, _ = fit(method_class(name), all_methods()[name].config(**pins), suited_to(name, data), trainer)
     return Fitted(method, data.target_scale)
-
-
-def assert_aleatoric_and_epistemic_are_told_apart(name: str, epochs: int, seed: int) -> None:
-    """On two periods of y = cos(2x) plus noise, with the method's defaults."""
-    rng = np.random.default_rng(seed)
-    x = rng.uniform(-np.pi, np.pi, 300)
-    y = np.cos(2 * x) + _COSINE_NOISE * rng.standard_normal(len(x))
-    fitted = fit_method(name, as_trial_data(x / x.std(), y), epochs, seed)
-    inside, far = fitted.predict(np.linspace(-1.5, 1.5, 50)), fitted.predict(np.array([-8.0, 8.0]))
-    np.testing.assert_allclose(inside["aleatoric_std"], _COSINE_NOISE, rtol=0.3)
-    assert inside["epistemic_std"].mean() < _COSINE_NOISE
-    assert far["epistemic_std"].min() > max(5 * inside["epistemic_std"].mean(), 2 * _COSINE_NOISE)
 
 
 def _value_at(search: Search, position: float) -> Any:

@@ -22,8 +22,11 @@ _FOLD_SEED_STEP = 1_000_003
 class Trainer:
     """Runs a trial's stages on one device. The stages share `epochs` between them.
 
-    `lightning_options` gives each stage the Lightning strategy of a trial with several workers.
-    `latest_thresholds` gives the pruning thresholds as they stand now, in place of the plan's.
+    Args:
+        train_rows: Decides the epochs, unless the plan does.
+        lightning_options: Gives each stage the Lightning strategy of a trial with several workers.
+        checkpoints: Saves a long trial as it runs, and holds what an earlier attempt saved.
+        latest_thresholds: Gives the pruning thresholds as they stand now, in place of the plan's.
     """
 
     def __init__(

@@ -8,6 +8,7 @@ from methods.core.batch import Batch
 from methods.core.loss import Loss
 from methods.core.method import Method
 from methods.core.noise import Noise
+from methods.core.predictive.base import Point
 from methods.core.rows import TrialData
 from methods.core.stage import BatchLoss, BatchStage, Members
 from methods.core.training import Trainer
@@ -22,6 +23,12 @@ def squared_error(network: Network, sampled: bool = True) -> BatchLoss:
         return Loss((network(batch, noise if sampled else None)[..., 0] - batch.y).square())
 
     return loss
+
+
+def mean_stage(name: str, network: Network, epochs: int) -> BatchStage:
+    """Descent on the squared error, to the epoch whose point forecast is best."""
+    loss = squared_error(network)
+    return BatchStage(name, loss, network.config, epochs, lambda batch: Point(network(batch)[:, 0]))
 
 
 def burn_in(

@@ -15,12 +15,10 @@ from search_spaces.space import Shape
 
 
 class QuantileNetwork(nn.Module):
-    levels: Tensor
-
     def __init__(self, config: QrConfig, shape: Shape | int) -> None:
         super().__init__()
         self.config = config
-        self.register_buffer("levels", torch.tensor(config.levels), persistent=False)
+        self.levels: Tensor = nn.Buffer(torch.tensor(config.levels), persistent=False)
         self.body = Network(config, shape, len(config.levels))
 
     def forward(self, x: Inputs) -> Tensor:

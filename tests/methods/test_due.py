@@ -4,7 +4,7 @@ import torch
 from scipy.spatial.distance import pdist
 
 from methods.core.batch import Batch
-from methods.core.testing import MethodContract, assert_aleatoric_and_epistemic_are_told_apart, fit_method
+from methods.core.testing import MethodContract, fit_method
 from methods.parts.gp.spectral import SpectralLinear
 
 
@@ -41,5 +41,5 @@ def test_a_trained_network_keeps_its_bounds_and_so_preserves_distances():
     assert stretch.min() >= singular_values(due.bounded_layers[0])[-1] * (1 - bound**2) ** depth
 
 
-def test_a_cosines_noise_is_found_and_epistemic_std_grows_outside():
-    assert_aleatoric_and_epistemic_are_told_apart("due", 300, seed=0)
+def test_a_cosines_noise_is_found_and_epistemic_std_grows_outside(assert_told_apart):
+    assert_told_apart("due", 300, seed=0)

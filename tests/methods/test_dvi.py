@@ -7,7 +7,6 @@ from torch.nn.functional import softplus
 
 from methods.core.testing import MethodContract
 from methods.dvi import Dvi, expected_nll
-from methods.parts.variational.moments import Moments, through_relu
 from search_spaces.dvi import DviConfig
 from search_spaces.space import ImageShape, Shape
 
@@ -48,16 +47,6 @@ def test_the_moments_and_the_prediction_are_those_of_sampled_weights(depth, cova
     predicted = dvi.predict(x)
     np.testing.assert_allclose(predicted.epistemic_variance, outputs[..., 0].var(0), rtol=0.06)
     np.testing.assert_allclose(predicted.aleatoric_variance, outputs[..., 1].exp().mean(0), rtol=0.01)
-
-
-@pytest.mark.parametrize("correlation", [-0.8, 0.3, 0.9])
-def test_the_relus_moments_match_monte_carlo(correlation):
-    torch.manual_seed(0)
-    mean, covariance = torch.tensor([0.3, -0.4]), torch.tensor([[1, 2 * correlation], [2 * correlation, 4]])
-    draws = MultivariateNormal(mean, covariance).sample((400_000,)).relu()
-    found = through_relu(Moments(mean[None], covariance.diag()[None], covariance[None]))
-    np.testing.assert_allclose(found.mean[0], draws.mean(0), rtol=0.01)
-    np.testing.assert_allclose(found.covariance[0], draws.T.cov(), rtol=0.01, atol=0.012)
 
 
 def test_the_expected_likelihood_matches_monte_carlo():

@@ -4,13 +4,7 @@ import torch
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
 
-from methods.core.testing import (
-    KnownProblem,
-    MethodContract,
-    as_trial_data,
-    assert_aleatoric_and_epistemic_are_told_apart,
-    fit_method,
-)
+from methods.core.testing import KnownProblem, MethodContract, as_trial_data, fit_method
 from methods.parts.gp.prior import GpPrior
 from search_spaces.gp import GpConfig
 from search_spaces.space import Shape
@@ -89,5 +83,5 @@ def test_too_many_rows_are_refused_and_svgp_is_named():
 
 
 @pytest.mark.parametrize("seed", [0, 1])
-def test_a_cosines_noise_is_found_and_epistemic_std_grows_outside(seed):
-    assert_aleatoric_and_epistemic_are_told_apart("gp", 300, seed)
+def test_a_cosines_noise_is_found_and_epistemic_std_grows_outside(seed, assert_told_apart):
+    assert_told_apart("gp", 300, seed)

@@ -2,12 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from methods.core.noise import Noise
 from methods.core.plan import TrialPlan
 from methods.core.testing import MethodContract, as_trial_data
 from methods.core.training import Trainer
 from methods.hmc import Hmc
-from methods.parts.sampling.hamiltonian import Chains, split_r_hat
 from methods.running.trial import fit
 from search_spaces.hmc import MOST_ROWS, HmcConfig
 from search_spaces.space import ImageShape, Shape
@@ -40,21 +38,6 @@ def test_a_linear_model_gets_its_exact_posterior_and_reports_on_its_chains():
     last = {name: curve[-1] for name, curve in trainer.history.curves.items()}
     assert last["acceptance"] == (60, pytest.approx(0.75, abs=0.1))
     assert last["r_hat_max"] == (60, pytest.approx(1, abs=0.1))
-
-
-def test_a_trajectory_that_diverges_is_rejected():
-    start = torch.ones(3, 2)
-    chains = Chains(lambda at: at.pow(4).sum(1), start, 10.0, Noise(torch.Generator().manual_seed(0), 1))
-    assert (chains.move(20) == 0).all()
-    assert torch.equal(chains.position, start)
-
-
-def test_r_hat_sees_chains_that_disagree_and_chains_that_drift():
-    draws = torch.randn(4000, 2, 3, generator=torch.Generator().manual_seed(0))
-    draws[:, 0, 1] += 3
-    draws[2000:, :, 2] += 3
-    # The four halves' means are 0, 0, 3 and 3, whose variance is 3.
-    np.testing.assert_allclose(split_r_hat(draws), [1, 2, 2], rtol=0.03)
 
 
 def test_what_it_cannot_sample_is_refused():

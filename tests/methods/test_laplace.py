@@ -4,12 +4,7 @@ import torch
 from laplace import Laplace as LaplaceTorch
 from torch.utils.data import DataLoader, TensorDataset
 
-from methods.core.testing import (
-    MethodContract,
-    as_trial_data,
-    assert_aleatoric_and_epistemic_are_told_apart,
-    fit_method,
-)
+from methods.core.testing import MethodContract, as_trial_data, fit_method
 from search_spaces.laplace import LaplaceConfig
 from search_spaces.space import Shape
 
@@ -119,8 +114,8 @@ def test_an_impossible_choice_names_the_alternative(pins, words):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
-def test_a_cosines_noise_is_found_and_epistemic_std_grows_outside(seed):
-    assert_aleatoric_and_epistemic_are_told_apart("laplace", 300, seed)
+def test_a_cosines_noise_is_found_and_epistemic_std_grows_outside(seed, assert_told_apart):
+    assert_told_apart("laplace", 300, seed)
 
 
 def test_a_refit_fits_the_noise_on_rows_that_it_did_not_train_on():

@@ -4,7 +4,6 @@ import torch
 
 from methods.core.noise import PredictionNoise
 from methods.core.testing import MethodContract, fit_method
-from methods.parts.sampling.sgd_path import is_snapshot
 from methods.swag import SwagPosterior
 
 
@@ -35,11 +34,6 @@ def test_the_covariance_is_that_of_the_snapshots(count, rank):
     expected = (np.diag(exact.var(0)) + last.T @ last / max(len(last) - 1, 1)) / 2
     offsets = posterior.sample(UnitDraws(), 4 + rank).numpy() - exact.mean(0)
     np.testing.assert_allclose(offsets.T @ offsets, expected, rtol=1e-6, atol=1e-14)
-
-
-@pytest.mark.parametrize(("steps", "expected"), [(12, [3, 6, 9, 12]), (7, [2, 4, 6, 7]), (2, [1, 2])])
-def test_snapshots_are_evenly_spaced_up_to_the_last_step(steps, expected):
-    assert [step for step in range(1, steps + 1) if is_snapshot(step, steps, 4)] == expected
 
 
 def test_a_prediction_runs_the_network_with_each_sample_of_the_chosen_layers():

@@ -45,13 +45,10 @@ def row_gradients(network: nn.Module, layer_names: list[str], x: Tensor) -> tupl
 class _Block(nn.Module):
     """One parameter tensor's eigenvectors, `left` ⊗ `right`. An empty factor is the identity."""
 
-    left: Tensor
-    right: Tensor
-
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("left", torch.empty(0))
-        self.register_buffer("right", torch.empty(0))
+        self.left: Tensor = nn.Buffer(torch.empty(0))
+        self.right: Tensor = nn.Buffer(torch.empty(0))
 
 
 def _rotate(rows: Tensor, basis: Tensor) -> Tensor:
@@ -61,15 +58,13 @@ def _rotate(rows: Tensor, basis: Tensor) -> Tensor:
 class FactoredCurvature(nn.Module):
     """Diagonal or Kronecker-factored, over every stochastic weight."""
 
-    eigenvalues: Tensor
-
     def __init__(self, parameters: Sequence[Tensor]) -> None:
         super().__init__()
         self._sizes = [parameter.numel() for parameter in parameters]
         self._outputs = [len(parameter) for parameter in parameters]
         self._blocks = [_Block() for _ in parameters]
         self.blocks = nn.ModuleList(self._blocks)
-        self.register_buffer("eigenvalues", torch.empty(0))
+        self.eigenvalues: Tensor = nn.Buffer(torch.empty(0))
 
     def set_kronecker(self, vectors: Sequence[Sequence[Tensor]], values: Sequence[Sequence[Tensor]]) -> None:
         """From the eigenvectors and eigenvalues of two factors for a weight, and of one for a bias."""
@@ -107,15 +102,11 @@ class FactoredCurvature(nn.Module):
 class DenseCurvature(nn.Module):
     """Any matrix over the few weights at the ascending `indices`."""
 
-    indices: Tensor
-    eigenvalues: Tensor
-    eigenvectors: Tensor
-
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("indices", torch.empty(0, dtype=torch.int64))
-        self.register_buffer("eigenvalues", torch.empty(0))
-        self.register_buffer("eigenvectors", torch.empty(0))
+        self.indices: Tensor = nn.Buffer(torch.empty(0, dtype=torch.int64))
+        self.eigenvalues: Tensor = nn.Buffer(torch.empty(0))
+        self.eigenvectors: Tensor = nn.Buffer(torch.empty(0))
 
     def set_matrix(self, matrix: Tensor, indices: Tensor) -> None:
         values, self.eigenvectors = torch.linalg.eigh(matrix)

@@ -23,6 +23,7 @@ with warnings.catch_warnings(action="ignore", category=FutureWarning):
     from linear_operator.utils.cholesky import psd_safe_cholesky
 
 _SMOOTHNESS = {"matern32": 1.5, "matern52": 2.5}
+_JITTER = 1e-6
 _START_ROWS = 300
 _START_LENGTHSCALES = (1, 0.3, 0.1, 0.03)
 _START_NOISES = (0.9, 0.3, 0.03)
@@ -54,11 +55,6 @@ def _kernel(config: KernelConfig, inputs: int, pace: float) -> Any:
 def at_most(rows: Rows, count: int, seed: int) -> Rows:
     """A random `count` of the rows, or all of them."""
     return rows.take(np.random.default_rng(seed).permutation(len(rows))[:count])
-
-
-def default_steps(rows: int) -> int:
-    """Gradient steps on an exact GP's evidence: 50, and up to 200 below 500 rows, where they cost little."""
-    return round(50 * min(max(500 / rows, 1), 2) ** 2)
 
 
 def mean_distance(x: Tensor) -> float:
@@ -108,6 +104,17 @@ class GpPrior(nn.Module):
 
     def variance(self, x: Tensor) -> Tensor:
         return self.kernel.forward(x, x, diag=True)
+
+    def cholesky(self, points: Tensor) -> Tensor:
+        """L, for which LLᵀ = k(points, points)."""
+        return psd_safe_cholesky(
+            self.covariance(points, points) + _JITTER * torch.ones_like(points[:, 0]).diag()
+        )
+
+    def whitened(self, points: Tensor, x: Tensor, cholesky: Tensor | None = None) -> Tensor:
+        """a = L⁻¹k(points, x), [points, rows]. `cholesky` is L, if it is at hand."""
+        cholesky = self.cholesky(points) if cholesky is None else cholesky
+        return torch.linalg.solve_triangular(cholesky, self.covariance(points, x), upper=False)
 
     def log_evidence(self, x: Tensor, y: Tensor) -> Tensor:
         """The exact log marginal likelihood, per row."""

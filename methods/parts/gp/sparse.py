@@ -35,7 +35,6 @@ from search_spaces.space import Shape
 
 SparseConfigT = TypeVar("SparseConfigT", bound=SparseGpConfig)
 
-_JITTER = 1e-6
 _CLUSTERED_ROWS = 4096
 _ROWS_AT_ONCE = 2048
 
@@ -44,8 +43,6 @@ class SparseGp(BatchMethod[SparseConfigT]):
     prior_pace: ClassVar[float] = 1.0
 
     inducing_points: nn.Parameter
-    q_mean: Tensor
-    q_root: Tensor
 
     def __init__(
         self, config: SparseConfigT, shape: Shape, seed: int, extractor: nn.Module, size: int
@@ -59,8 +56,8 @@ class SparseGp(BatchMethod[SparseConfigT]):
     def _set_inducing_points(self, points: Tensor) -> None:
         """And start q(u) at the prior."""
         self.inducing_points = nn.Parameter(points.clone())
-        self.register_buffer("q_mean", points.new_zeros(len(points)))
-        self.register_buffer("q_root", points.new_ones(len(points)).diag())
+        self.q_mean: Tensor = nn.Buffer(points.new_zeros(len(points)))
+        self.q_root: Tensor = nn.Buffer(points.new_ones(len(points)).diag())
 
     def import_state(self, state: Mapping[str, Tensor]) -> None:
         # How many inducing points there are depends on the rows.
@@ -89,18 +86,9 @@ class SparseGp(BatchMethod[SparseConfigT]):
             points = k_means.fit(points).cluster_centers_
         self._set_inducing_points(torch.tensor(points).to(like))
 
-    def _cholesky(self) -> Tensor:
-        covariance = self.prior.covariance(self.inducing_points, self.inducing_points)
-        return psd_safe_cholesky(covariance + _JITTER * torch.ones_like(self.q_mean).diag())
-
-    def _whitened(self, cholesky: Tensor, features: Tensor) -> Tensor:
-        """a, [inducing points, rows]."""
-        covariance = self.prior.covariance(self.inducing_points, features)
-        return torch.linalg.solve_triangular(cholesky, covariance, upper=False)
-
     def _latent(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The function's mean and variance, each [rows]."""
-        whitened = self._whitened(self._cholesky(), features)
+        whitened = self.prior.whitened(self.inducing_points, features)
         unexplained = (self.prior.variance(features) - whitened.square().sum(0)).clamp_min(0)
         return (
             self.prior.mean.constant + self.q_mean @ whitened,
@@ -124,10 +112,11 @@ class SparseGp(BatchMethod[SparseConfigT]):
     @torch.no_grad()
     def solve_q(self, rows: Batch) -> None:
         """Set q(u) to the loss's minimum, which has a closed form (Titsias 2009)."""
-        cholesky, weight = self._cholesky(), 1 / (self.config.kl_weight * self.prior.noise_variance)
+        cholesky = self.prior.cholesky(self.inducing_points)
+        weight = 1 / (self.config.kl_weight * self.prior.noise_variance)
         precision, pull = torch.ones_like(self.q_mean).diag(), torch.zeros_like(self.q_mean)
         for some in rows.split(_ROWS_AT_ONCE):
-            whitened = self._whitened(cholesky, self.features(some))
+            whitened = self.prior.whitened(self.inducing_points, self.features(some), cholesky)
             precision += weight * (whitened @ whitened.T)
             pull += weight * (whitened @ (some.y.double() - self.prior.mean.constant))
         self._set_q(precision, pull)

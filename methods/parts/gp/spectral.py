@@ -18,14 +18,11 @@ _SETTLING_ITERATIONS = 20
 
 
 class SpectralLinear(nn.Linear):
-    left: Tensor
-    right: Tensor
-
     def __init__(self, inputs: int, outputs: int, bound: float) -> None:
         super().__init__(inputs, outputs)
         self.bound = bound
-        self.register_buffer("left", torch.empty(outputs))
-        self.register_buffer("right", torch.empty(inputs))
+        self.left: Tensor = nn.Buffer(torch.empty(outputs))
+        self.right: Tensor = nn.Buffer(torch.empty(inputs))
         self._find_singular_vectors()
 
     @torch.no_grad()
@@ -60,8 +57,6 @@ class BoundedOperator(nn.Module):
     A kernel's norm as a matrix would understate it: overlapping windows add up.
     """
 
-    right: Tensor
-
     def __init__(self, layer: nn.Conv2d | nn.Linear, inputs: torch.Size, bound: float) -> None:
         super().__init__()
         self.bound = bound
@@ -71,7 +66,7 @@ class BoundedOperator(nn.Module):
             self._operate = partial(functional.conv2d, **options)
         # The stored weight is a multiple of the one in use, so their singular vectors are the same.
         self._stored = lambda: layer.get_parameter("parametrizations.weight.original").detach()
-        self.register_buffer("right", _unit(torch.randn(inputs)))
+        self.right: Tensor = nn.Buffer(_unit(torch.randn(inputs)))
 
     def power_iterate(self, iterations: int) -> None:
         weight = self._stored()

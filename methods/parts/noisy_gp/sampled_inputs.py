@@ -75,13 +75,13 @@ class SampledInputGp(SparseGp[SampledConfigT]):
 
         Descent alone is slow to take the input noise's part out of σ², and the intervals stay too wide.
         """
-        cholesky, identity = self._cholesky(), torch.ones_like(self.q_mean).diag()
+        cholesky, identity = self.prior.cholesky(self.inducing_points), torch.ones_like(self.q_mean).diag()
         gram, pull, total_error = 0 * identity, torch.zeros_like(self.q_mean), identity.new_zeros(())
         for some in rows.split(math.ceil(_DRAWS_AT_ONCE / self.train_samples)):
             inputs = self.draw(some, Noise(generator, len(some)), self.train_samples)
             error = self._expected_error(inputs, some.y)
             shares = (-self._nll(error)).softmax(0)
-            whitened = self._whitened(cholesky, inputs.flatten(0, 1).double())
+            whitened = self.prior.whitened(self.inducing_points, inputs.flatten(0, 1).double(), cholesky)
             total_error += (shares * error).sum()
             gram += (whitened * shares.flatten()) @ whitened.T
             pull += whitened @ (shares * (some.y.double() - self.prior.mean.constant)).flatten()

@@ -15,12 +15,10 @@ _RUNNING = ("running_mean", "running_var")
 class SampleStatistics(nn.Module):
     """Batch norm's statistics for each weight sample: those of the trained weights do not fit a sample."""
 
-    # [samples, numbers]: each layer's running mean and variance.
-    values: Tensor
-
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("values", torch.empty(0))
+        # [samples, numbers]: each layer's running mean and variance.
+        self.values: Tensor = nn.Buffer(torch.empty(0))
 
     @torch.no_grad()
     def refresh(

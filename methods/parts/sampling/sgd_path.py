@@ -13,11 +13,10 @@ from methods.core.predictive.base import Predictive
 from methods.core.stage import BatchStage
 from methods.parts.likelihood_network import LikelihoodNetwork
 from methods.parts.sampling.stochastic_weights import StochasticWeights
+from search_spaces.shared import SgdPathConfig
 from search_spaces.space import Shape
-from search_spaces.subspace import SubspaceConfig
-from search_spaces.swag import SwagConfig
 
-PathConfigT = TypeVar("PathConfigT", bound=SwagConfig | SubspaceConfig)
+PathConfigT = TypeVar("PathConfigT", bound=SgdPathConfig)
 
 
 def is_snapshot(step: int, steps: int, snapshots: int) -> bool:

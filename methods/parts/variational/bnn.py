@@ -7,7 +7,7 @@ from torch import Tensor
 
 from methods.core.batch import Batch
 from methods.core.noise import Noise
-from methods.core.predictive.mixture import Mixture
+from methods.core.predictive.base import Predictive
 from methods.parts.likelihood_network import LikelihoodNetwork
 from methods.parts.variational.network import VariationalNetwork
 from search_spaces.shared import BnnConfig
@@ -36,6 +36,6 @@ class Bnn(LikelihoodNetwork[BnnConfigT]):
         """−log p(y | x, w), [weight samples, rows]."""
         return self.output.nll(self.network(batch, noise, self.config.train_samples), batch)
 
-    def predict_batch(self, batch: Batch) -> Mixture:
+    def predict_batch(self, batch: Batch) -> Predictive:
         noise = self.prediction_noise(batch.x)
         return self.output.mixture(self.network(batch, noise, self.config.test_samples))

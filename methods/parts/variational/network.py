@@ -57,8 +57,6 @@ class VariationalNetwork(Network):
     """A network whose `config.stochastic_layers` have Gaussian weights."""
 
     config: BnnConfig
-    # Each weight's share of its tensor.
-    shares: Tensor
 
     def __init__(self, config: BnnConfig, shape: Shape | int, outputs: int, extra_inputs: int = 0) -> None:
         stochastic = config.stochastic_names
@@ -77,7 +75,8 @@ class VariationalNetwork(Network):
         sizes = torch.tensor(
             [t.numel() for layer in self.posteriors for t in (layer.mu_weight, layer.mu_bias)]
         )
-        self.register_buffer("shares", (1 / sizes).repeat_interleave(sizes), persistent=False)
+        # Each weight's share of its tensor.
+        self.shares: Tensor = nn.Buffer((1 / sizes).repeat_interleave(sizes), persistent=False)
 
     def _joined(self) -> tuple[Tensor, Tensor]:
         """All stochastic weights' means and stds, as two vectors: fewer operations than layer by layer."""

@@ -7,10 +7,10 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from methods.core.noise import PredictionNoise, stratified_normal
 from methods.core.optimizers import LeanAdam
 from methods.core.plan import TrialPlan
 from methods.core.testing import CPU, MethodContract, fit_method, method_class, suited_to
+from methods.mve import Mve
 from methods.running.trial import run_trial
 from search_spaces.catalog import all_methods
 
@@ -67,9 +67,21 @@ def test_bf16_changes_a_network_a_little_and_a_plain_gp_not_at_all(name):
     assert name != "mve" or halved != exact
 
 
-def test_tf32_is_switched_back_after_a_trial():
-    assert crps_in("tf32", "mve") == crps_in("float32", "mve")
-    assert (torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32) == (False, True)
+@pytest.mark.parametrize(("precision", "expected"), [("tf32", "tf32"), ("float32", "ieee"), ("bf16", "ieee")])
+def test_steps_use_tf32_only_when_asked_and_it_is_switched_back(precision, expected, monkeypatch):
+    """A CPU computes alike under either setting, so this reads the settings during each step."""
+    settings = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)
+    before, during = [setting.fp32_precision for setting in settings], set()
+    loss = Mve.loss
+
+    def spying_loss(*arguments):
+        during.update(setting.fp32_precision for setting in settings)
+        return loss(*arguments)
+
+    monkeypatch.setattr(Mve, "loss", spying_loss)
+    crps_in(precision, "mve")
+    assert during == {expected}
+    assert [setting.fp32_precision for setting in settings] == before
 
 
 def test_a_users_own_tf32_setting_survives_a_trial():
@@ -80,11 +92,3 @@ def test_a_users_own_tf32_setting_survives_a_trial():
         assert matmul.fp32_precision == "tf32"
     finally:
         matmul.fp32_precision = earlier
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_predictions_draws_are_uncorrelated_within_and_between_calls(seed):
-    noise = PredictionNoise(seed, like=torch.zeros((), dtype=torch.float64))
-    draws = torch.cat([stratified_normal(noise, 32, width)[:, 0] for width in (1, 5, 2)], 1)
-    torch.testing.assert_close(draws.T.cov(correction=0), torch.eye(8).double())
-    torch.testing.assert_close(draws.mean(0), torch.zeros(8).double())

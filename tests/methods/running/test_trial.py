@@ -1,9 +1,7 @@
 import math
 
 import pytest
-import torch
 
-from methods.core.noise import Noise, PredictionNoise
 from methods.core.plan import TrialPlan
 from methods.core.testing import CPU, MethodContract, method_class
 from methods.running.trial import run_trial
@@ -22,7 +20,7 @@ def test_the_best_epoch_is_kept():
     )
 
 
-def test_a_trial_behind_the_bar_is_pruned_but_never_during_burn_in():
+def test_a_trial_behind_the_threshold_is_pruned_but_never_during_burn_in():
     outcome = trial(plan=TrialPlan(epochs=30, pruning_thresholds={"train@1/3": 0.0}), burn_in=0.5)
     assert (outcome.state, outcome.history.epochs, outcome.models) == ("pruned", 15 + 5, [])
 
@@ -55,16 +53,3 @@ def test_only_a_model_that_can_win_is_sent_back(score_to_beat, sent):
 def test_each_objective_trains_an_ensemble(metric):
     outcome = trial("deep_ensemble_gmm", TrialPlan(epochs=20, metric=metric))
     assert outcome.val["r2"] > 0.5
-
-
-def test_a_workers_noise_is_its_slice_of_the_whole_batchs():
-    whole = Noise(torch.Generator().manual_seed(0), 10).row_normal(3, 4)
-    torch.testing.assert_close(
-        Noise(torch.Generator().manual_seed(0), 10, slice(5, 10)).row_normal(3, 4), whole[:, 5:]
-    )
-
-
-def test_prediction_noise_is_balanced():
-    noise = PredictionNoise(0, like=torch.zeros(1))
-    assert noise.shared_normal(10, 5).mean(0).abs().max() < 1e-6
-    assert ((noise.row_uniform(10, 50) < 0.3).sum(0) == 3).all()

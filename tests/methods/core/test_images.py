@@ -15,7 +15,6 @@ from methods.core.rows import Rows
 from methods.core.testing import KnownProblem, as_trial_data, fit_method, method_class
 from methods.core.training import Trainer
 from methods.core.trunks import build_trunk
-from methods.parts.gp.spectral import bound_layers
 from methods.running.trial import fit
 from search_spaces import backbones
 from search_spaces.catalog import all_methods
@@ -168,16 +167,6 @@ def test_swag_refreshes_batch_norm_for_each_sample_of_the_trunk():
         maps = functional.conv2d(folded, kernel, stride=2, padding=1)
         expected = torch.cat([maps.mean((0, 2, 3)), maps.var((0, 2, 3))])
         torch.testing.assert_close(values[: len(expected)].float(), expected)
-
-
-@pytest.mark.parametrize("options", [{"padding": 1}, {"stride": 2, "padding": 1}, {"groups": 2}])
-def test_a_convolutions_exact_operator_norm_is_at_the_bound(options):
-    torch.manual_seed(0)
-    layer = nn.Conv2d(2, 4, 3, bias=False, **options)
-    layer.weight.data *= 10
-    bound_layers(layer, torch.zeros(1, 2, 7, 7), 1.5)
-    matrix = layer.eval()(torch.eye(98).reshape(98, 2, 7, 7)).detach().flatten(1)
-    assert torch.linalg.matrix_norm(matrix, 2) == pytest.approx(1.5, rel=0.03)
 
 
 def test_due_bounds_the_convolutions_and_batch_norms_of_resnet18():
