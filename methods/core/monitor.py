@@ -19,7 +19,8 @@ from methods.core.stage import BaseStage
 _MOST_ROWS = 2048
 _MOST_CHECKS = 60
 _PATIENCE = 0.3
-_CHECKPOINTS = {"1/3": 1 / 3, "2/3": 2 / 3}
+# The shares of a stage after which a trial may be pruned.
+_RUNGS = {"1/3": 1 / 3, "2/3": 2 / 3}
 
 
 def _row_losses(metric: str, predictive: Predictive, y: Tensor) -> tuple[str, Tensor]:
@@ -94,10 +95,10 @@ class Monitor:
     def prune_if_behind(self, epoch: int, agree: Callable[[Tensor], Tensor]) -> None:
         if not self._stage.prunable or not math.isfinite(self._best_score):
             return
-        for label, share in _CHECKPOINTS.items():
+        for label, share in _RUNGS.items():
             key = f"{self._stage.name}@{label}"
-            if epoch >= share * self._stage.epochs and key not in self._history.checkpoints:
-                self._history.checkpoints[key] = self._best_score
+            if epoch >= share * self._stage.epochs and key not in self._history.rung_scores:
+                self._history.rung_scores[key] = self._best_score
                 threshold = self._kept_scores.new_tensor(self._pruning_thresholds().get(key, math.inf))
                 if self._plan.early_stopping and self._best_score > float(agree(threshold)):
                     raise Pruned(key)

@@ -30,7 +30,7 @@ class TrialPlan:
     epochs: int | None = None
     metric: str = "crps"
     early_stopping: bool = True
-    # A trial whose best score at a checkpoint is above that checkpoint's threshold is pruned.
+    # A trial whose best score at a rung, a set share of a stage, is above that rung's threshold is pruned.
     pruning_thresholds: dict[str, float] = field(default_factory=dict)
     # A trial that cannot win sends no model back.
     score_to_beat: float | None = None
@@ -48,7 +48,8 @@ class History:
     epochs: int = 0
     # Metric key → (epoch, value) points.
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
-    checkpoints: dict[str, float] = field(default_factory=dict)
+    # The best score so far at each rung of pruning that was reached. The ledger calls them `checkpoints`.
+    rung_scores: dict[str, float] = field(default_factory=dict)
 
     def record(self, key: str, value: float) -> None:
         """Add a point to a curve, unless it is not finite: the ledger's JSON has no such number."""
@@ -57,10 +58,10 @@ class History:
 
     def snapshot(self) -> dict[str, Any]:
         curves = {key: list(points) for key, points in self.curves.items()}
-        return {"epochs": self.epochs, "curves": curves, "checkpoints": dict(self.checkpoints)}
+        return {"epochs": self.epochs, "curves": curves, "rung_scores": dict(self.rung_scores)}
 
     def resume(self, snapshot: dict[str, Any]) -> None:
-        self.epochs, self.checkpoints = snapshot["epochs"], dict(snapshot["checkpoints"])
+        self.epochs, self.rung_scores = snapshot["epochs"], dict(snapshot["rung_scores"])
         self.curves = {key: list(map(tuple, points)) for key, points in snapshot["curves"].items()}
 
     def name_final_curve(self) -> None:

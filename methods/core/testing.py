@@ -136,7 +136,7 @@ def _best_of_three(name: str, epochs: int, curvature: float) -> Fitted:
     finished: list[tuple[float, Config, Outcome]] = []
     for config in [all_methods()[name].config(), *sample_configs(name, shape, 2)]:
         plan = TrialPlan(
-            epochs=epochs, pruning_thresholds=finished[0][2].history.checkpoints if finished else {}
+            epochs=epochs, pruning_thresholds=finished[0][2].history.rung_scores if finished else {}
         )
         outcome = run_trial(method_class(name), config, data, plan, CPU)
         assert outcome.state != "failed", outcome.error

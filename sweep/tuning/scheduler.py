@@ -147,5 +147,5 @@ class Scheduler:
             process=outcome.process,
             device=outcome.device,
             curves={key: _thinned(curve) for key, curve in history.curves.items()},
-            checkpoints=history.checkpoints,
+            checkpoints=history.rung_scores,
         )

@@ -27,7 +27,7 @@ def waves(table, tmp_path):
                 while len(found[-1]) < slots and scheduler.ready():
                     found[-1].append(scheduler.next_job(next(iter(scheduler.ready()))))
                 for job in found[-1]:
-                    history = History(checkpoints={"train@1/3": 2.0})
+                    history = History(rung_scores={"train@1/3": 2.0})
                     scheduler.finish(job, Outcome("complete", {"crps": 1.0}, history=history, seconds=10))
         return found
 
