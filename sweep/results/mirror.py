@@ -152,8 +152,7 @@ class Mirror:
                     f"{folder} holds a {taken[0]} that no sweep's ledger accounts for, and resuming from "
                     f"{self.place} would overwrite it. Move it, or give another --out."
                 )
-            # The ledger is whole last, so a restore that is cut short is done again.
-            (folder / LEDGER).touch()
+            # The ledger goes last, so that it never names a model that is not here.
             for name in ours.keys() - in_place.keys():
                 (folder / name).unlink()
             for name in in_place:

@@ -5,6 +5,7 @@ An object store replaces one file atomically, and no more. So files that replace
 then moved into place. After a crash, `fetch` prefers those that the stored ledger has committed.
 """
 
+import contextlib
 import hashlib
 import posixpath
 import uuid
@@ -82,7 +83,8 @@ class StoredCopy:
             self._move(f"{room}/{name}", name)
         for name in checkpoints:
             self._write(name, snapshot.folder / name)
-        if self._system.get_file_info(f"{self._root}/{_INCOMING}").type == fs.FileType.Directory:
+        # In an object store, a folder goes with its last file.
+        with contextlib.suppress(FileNotFoundError):
             self._system.delete_dir(f"{self._root}/{_INCOMING}")
 
     def fetch(self, lines: bytes, ledger: Ledger, folder: Path) -> dict[str, bool]:
