@@ -101,12 +101,9 @@ def _capture(folder: Path, scratch: Path, known: dict[str, Version]) -> Snapshot
             return None
     if any(f"{method}/model/model.json" not in files for method in ledger.ranking()):
         return None
-    try:
-        for name, version in files.items():
-            if known.get(name) != version:
-                _hold(folder / name, scratch / name)
-    except FileNotFoundError:
-        return None
+    for name, version in files.items():
+        if known.get(name) != version:
+            _hold(folder / name, scratch / name)
     is_steady = _results(versions(folder, ledger)) == _results(files)
     return Snapshot(scratch, lines, ledger, files) if is_steady else None
 
@@ -118,6 +115,9 @@ def snapshot(folder: Path, known: dict[str, Version]) -> Iterator[Snapshot | Non
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
     try:
-        yield _capture(folder, scratch, known)
+        picture = None
+        with contextlib.suppress(FileNotFoundError):
+            picture = _capture(folder, scratch, known)
+        yield picture
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
