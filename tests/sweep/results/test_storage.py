@@ -219,7 +219,7 @@ def test_a_model_that_is_being_replaced_is_not_copied(run, monkeypatch):
     def crash(ledger, method):
         raise Crash
 
-    monkeypatch.setattr("sweep.tuning.scheduler.settle_model", crash)
+    monkeypatch.setattr("sweep.results.best_models.settle_model", crash)
     with pytest.raises(Crash):
         run(trials=6, storage=None)
     monkeypatch.setattr(mirroring, "_SNAPSHOT_ATTEMPTS", 1)
