@@ -4,13 +4,13 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from sweep.common.errors import InputError
+from sweep.common.files import is_standard_output
 from sweep.common.flags import INPUT_NOISE, MAIN, OTHER, RESULTS, flag
+from sweep.common.own_files import output_file
 from sweep.tables.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -58,9 +58,7 @@ def predict(
     from sweep.views.terminal.screen import Screen
 
     request = PredictionRequest.checked(level, quantiles or [], exceeds or [])
-    destination = Path(output).expanduser()
-    if destination.is_dir():
-        raise InputError(f"--output {output} is a folder. Give a file name, such as predictions.csv.")
+    destination = output_file(output, plugin or [])
     check_format(destination)
     if plugin:
         from sweep.common.plugins import load_plugins
@@ -70,17 +68,14 @@ def predict(
     source = data, reading or ReadOptions(), saved.encoder.feature_names
     chunks = stream_source(*source) if saved.encoder.rows_are_independent else iter([read_source(*source)])
     first = next(chunks)
-    if first.path and destination.exists() and first.path.exists() and destination.samefile(first.path):
-        raise InputError(
-            f"--output {output} is the input file, which would be overwritten. Give another name."
-        )
+    output_file(output, [first.path] if first.path else [])
     # Finds a missing column or a bad cell before the wait for torch.
     noise = plan_noise(saved, first, NoiseRequest(input_std, propagation))
     noise.encoder.transform(first)
 
     from sweep.models.model import Model
 
-    screen, counts = Screen(), Counter[str]()
+    screen, counts = Screen(keep_stdout_clean=is_standard_output(destination)), Counter[str]()
 
     def predicted_chunks() -> Iterator["pd.DataFrame"]:
         model = Model(saved)

@@ -1,9 +1,9 @@
 """`uqsweep report`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from sweep.common.errors import InputError, SweepError
+from sweep.common.files import local_path
 from sweep.common.flags import MAIN, flag
 
 
@@ -18,7 +18,7 @@ def report(folder: Annotated[str, flag(MAIN)], /) -> None:
     """
     from sweep.results.ledger import Ledger
 
-    ledger = Ledger.read(Path(folder).expanduser())
+    ledger = Ledger.read(local_path(folder))
     if not ledger.settings:
         raise InputError(f"The sweep in {folder} has recorded nothing yet. Launch it, then try again.")
 

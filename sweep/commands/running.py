@@ -29,7 +29,7 @@ def _refuse_shadowed_packages() -> None:
 
 
 def fail(message: object, status: int) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr)
+    print(f"error: {redact(str(message))}", file=sys.stderr)
     sys.exit(status)
 
 
@@ -68,7 +68,7 @@ def run_command(
     except CycloptsError as error:
         if isinstance(error.__cause__, ValidationError):
             fail(invalid_option(error.__cause__), 2)
-        fail(f"{' '.join(map(redact, str(error).split()))} See `{program} --help`.", 2)
+        fail(f"{' '.join(str(error).split())} See `{program} --help`.", 2)
     except SweepError as error:
         fail(error, error.exit_status)
     except KeyboardInterrupt:

@@ -6,11 +6,18 @@ from collections.abc import Iterable
 
 from pydantic import ValidationError
 
+from sweep.common.uris import redact
+
+_LONGEST_QUOTE = 200
+
 
 class SweepError(Exception):
     """Something outside the user's input went wrong. The message gives the cause and the cure."""
 
     exit_status = 1
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
 
 
 class InputError(SweepError, ValueError):
@@ -26,7 +33,7 @@ def first_line(error: BaseException) -> str:
 def warn_of(notes: Iterable[str]) -> None:
     """What a command would print reaches a caller of the Python API as warnings."""
     for note in notes:
-        warnings.warn(note, stacklevel=3)
+        warnings.warn(redact(note), stacklevel=3)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -38,6 +45,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     options = list(by_lower_case.values())
     more = f" and {len(options) - 25} more" if len(options) > 25 else ""
     return f"Choose from: {', '.join(options[:25])}{more}."
+
+
+def quoted(value: object) -> str:
+    """A value that the user gave, cut to a length that a message can hold."""
+    text = redact(repr(value))
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}…"
 
 
 def first_complaint(error: ValidationError) -> str:
@@ -57,5 +70,5 @@ def invalid_option(error: ValidationError, known: Iterable[str] = (), source: st
     if problem["type"] == "extra_forbidden":
         return InputError(f"There is no option {name!r}{source}. {suggest(name, known)}")
     return InputError(
-        f"--{name.replace('_', '-')}{source} cannot be {problem['input']!r}. {first_complaint(error)}."
+        f"--{name.replace('_', '-')}{source} cannot be {quoted(problem['input'])}. {first_complaint(error)}."
     )

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sweep.common.errors import InputError
+from sweep.common.files import local_path
 
 Loader = TypeVar("Loader", bound=Callable[[], Any])
 # Name → a function that gives the data, and the flags that it brings.
@@ -67,7 +68,7 @@ LOADED: dict[str, Plugin] = {}
 
 
 def _find(entry: str) -> Plugin:
-    path = Path(entry).expanduser()
+    path = local_path(entry)
     if path.suffix != ".py" and not path.is_file():
         beside = Path(f"{entry}.py")
         spec = None if beside.is_file() or "/" in entry else importlib.util.find_spec(entry)

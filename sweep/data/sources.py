@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from sweep.common.errors import InputError
+from sweep.common.files import local_path
 from sweep.data.builtin import BUILT_IN
 from sweep.data.nasa import read_nasa
 from sweep.tables.options import ReadOptions
@@ -38,7 +39,7 @@ def stream_source(source: str | Path, options: ReadOptions, expected: Sequence[s
 
 def _locate(source: str | Path) -> Path:
     """A folder stands for its labels.csv, if it has one."""
-    path = Path(BUILT_IN[str(source)].path if source in BUILT_IN else source).expanduser()
+    path = local_path(BUILT_IN[str(source)].path if source in BUILT_IN else source)
     if not path.is_dir():
         return path
     return next((file for file in sorted(path.iterdir()) if file.name.lower() == "labels.csv"), path)

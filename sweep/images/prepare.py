@@ -1,6 +1,7 @@
 """Decoding a set of images, once, and passing them through its frozen backbone."""
 
 import atexit
+import contextlib
 import hashlib
 import re
 import shutil
@@ -22,6 +23,7 @@ from sweep.images.storage import absolute, upload
 CACHE = "image-cache"
 # Raise it when the same files would be decoded or described in another way.
 _CACHE_FORMAT = 2
+_CACHED = ("tuning.raw", "held-out.raw", "features.npy", FROZEN_FILE, ".partial-*")
 
 
 def prepare_images(
@@ -80,7 +82,10 @@ def _own_folder(cache: Path, key: str) -> Path:
     """What other settings, or a killed process, left in the cache is removed."""
     for stale in cache.glob("*/"):
         if stale.name != key and re.fullmatch("[0-9a-f]{16}", stale.name):
-            shutil.rmtree(stale)
+            for file in (file for pattern in _CACHED for file in stale.glob(pattern)):
+                file.unlink()
+            with contextlib.suppress(OSError):
+                stale.rmdir()
     for unfinished in (cache / key).glob(".partial-*"):
         unfinished.unlink()
     (cache / key).mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ from pyarrow import ArrowException, fs
 
 from sweep.common.errors import InputError, SweepError
 from sweep.common.files import atomic_write
-from sweep.common.uris import hide_passwords, redact
+from sweep.common.uris import redact
 
 NEEDS_STORAGE = "On several machines, images need --storage: a folder or URI that they share."
 
@@ -38,8 +38,8 @@ def displayed(storage: str) -> str:
 
 
 def cause_of(error: Exception, storage: str) -> str:
-    text = hide_passwords(str(error).replace(storage, displayed(storage)), storage)
-    return " ".join(map(redact, text.split())).rstrip(".")
+    text = redact(str(error).replace(storage, displayed(storage)), storage)
+    return " ".join(text.split()).rstrip(".")
 
 
 def upload(cached: Path, storage: str) -> None:
@@ -71,6 +71,8 @@ def fetched(cached: Path, storage: str | None) -> Path:
     local = folder / _name(cached)
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
+        # This fails if another user of the machine has made it.
+        folder.chmod(0o700)
         with filelock.FileLock(f"{local}.lock"):
             if not local.exists():
                 system, remote = _remote(cached, storage)

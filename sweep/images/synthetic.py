@@ -3,7 +3,6 @@
 They look a little like storms, but they are drawn from a formula and say nothing about real ones.
 """
 
-from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -13,6 +12,7 @@ from PIL import Image
 
 from sweep.commands.running import run_command
 from sweep.common.errors import InputError
+from sweep.common.files import local_path
 from sweep.common.flags import MAIN, flag
 
 _NOTICE = "These images and their labels are synthetic. uqsweep drew them from a formula.\n"
@@ -50,7 +50,7 @@ def write_synthetic(
         size: Their side, in pixels.
         seed: Seeds the drawing.
     """
-    root, rng, rows = Path(folder).expanduser(), np.random.default_rng(seed), []
+    root, rng, rows = local_path(folder), np.random.default_rng(seed), []
     if root.is_file() or any(root.glob("*")):
         raise InputError(f"{folder} is in use. Name a new or empty folder.")
     (root / "images").mkdir(parents=True)

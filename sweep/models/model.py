@@ -15,7 +15,8 @@ from methods.core.columns import prediction_columns
 from methods.core.metrics import INTERVAL_LEVEL, Column
 from methods.core.predictive.base import Predictive
 from methods.core.rows import Rows
-from sweep.common.errors import warn_of
+from sweep.common.errors import InputError, warn_of
+from sweep.common.own_files import model_folder
 from sweep.data.encode import Encoder
 from sweep.data.sources import read_source
 from sweep.images.frozen import Extractor
@@ -107,7 +108,12 @@ class Model:
 
     def save(self, path: str | Path) -> None:
         """Write the model to a folder, which `load_model` and `uqsweep predict` take."""
-        self._saved.write(Path(path).expanduser())
+        try:
+            self._saved.write(model_folder(path))
+        except OSError as error:
+            raise InputError(
+                f"Cannot save the model in {path}: {error.strerror}. Choose another folder."
+            ) from None
 
     # For `uqsweep predict`, which reads a table in chunks. It is not public.
     def answer(self, table: Table, request: PredictionRequest, noise: NoisePlan) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 A frozen backbone adds frozen.safetensors.
 """
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -16,7 +17,7 @@ from search_spaces.propagation import Rule
 from search_spaces.space import Shape
 from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, first_line
-from sweep.common.files import replace_file
+from sweep.common.files import checksum, replace_file
 from sweep.data.encode import Encoder
 from sweep.images.spec import FROZEN_FILE, Frozen
 
@@ -55,6 +56,8 @@ class SavedModel(BaseModel):
     conformal_scores: list[float] | None = None
     # How `encoder.input_std` is carried through the parts that do not account for it.
     propagation: Rule | None = None
+    # The SHA-256 of each file of weights, by its name. Released models of format 1 have none.
+    checksums: dict[str, str] = {}
     _states: list[State]
 
     @property
@@ -99,11 +102,17 @@ class SavedModel(BaseModel):
             for number, state in enumerate(self.states)
             for name, value in state.items()
         }
+        weights = safetensors.numpy.save(arrays)
+        frozen = self._frozen.weights if self._frozen else None
+        self.checksums = {_WEIGHTS: hashlib.sha256(weights).hexdigest()}
+        if frozen:
+            self.checksums[FROZEN_FILE] = checksum(frozen)
         folder.mkdir(parents=True, exist_ok=True)
-        replace_file(folder / _WEIGHTS, safetensors.numpy.save(arrays))
-        if self._frozen and self._frozen.weights:
-            _link_or_copy(self._frozen.weights, folder / FROZEN_FILE)
+        # First, so that after a crash the checksums refuse an earlier model's weights.
         self.write_description(folder)
+        replace_file(folder / _WEIGHTS, weights)
+        if frozen:
+            _link_or_copy(frozen, folder / FROZEN_FILE)
 
     def write_description(self, folder: Path) -> None:
         replace_file(folder / DESCRIPTION, self.model_dump_json(indent=2))
@@ -115,6 +124,9 @@ class SavedModel(BaseModel):
             if description["format"] > FORMAT:
                 raise InputError(f"{folder} was saved by a newer uqsweep. Upgrade uqsweep to load it.")
             model = cls.model_validate(description)
+            for name in (_WEIGHTS, FROZEN_FILE):
+                if name in model.checksums and checksum(folder / name) != model.checksums[name]:
+                    raise ValueError(f"{name} does not match its checksum")
             states: list[State] = [{} for _ in model.parts]
             for key, value in safetensors.numpy.load((folder / _WEIGHTS).read_bytes()).items():
                 number, _, name = key.partition("/")
@@ -144,5 +156,6 @@ def _link_or_copy(source: Path, destination: Path) -> None:
 
 def damaged(where: object, error: Exception) -> InputError:
     return InputError(
-        f"The model in {where} is damaged or incomplete ({first_line(error)}). Copy the whole folder again."
+        f"The model in {where} is damaged or incomplete ({first_line(error)}). "
+        "Copy the whole folder again, or run its sweep's command, which trains it again."
     )

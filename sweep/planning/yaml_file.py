@@ -7,7 +7,6 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from sweep.common.errors import InputError
-from sweep.common.uris import redact
 from sweep.tables.text import read_text
 
 _SPACING = re.compile("^[- \u00a0]+|:[ \u00a0]+", re.MULTILINE)
@@ -22,7 +21,7 @@ def read_mapping(path: str | Path, flag: str) -> dict[Any, Any]:
         mark = getattr(error, "problem_mark", None)
         where = f" on line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or str(error)
-        problem = " ".join(map(redact, problem.split()))
+        problem = " ".join(problem.split())
         raise InputError(f"{flag} {path} is not valid YAML{where}: {problem}.") from None
     if not isinstance(content, dict):
         raise InputError(f"{flag} {path} must hold lines of the form `name: value`.")

@@ -1,13 +1,15 @@
 """Each method's best model so far, kept in step with the ledger through any crash.
 
-A model is staged before the ledger line that names it, and takes the name `model` after it.
+A model is staged before the ledger line that names it, and moves into `model` after it.
 """
 
 import contextlib
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from sweep.common.files import move_files
 from sweep.models.saved_model import SavedModel
 from sweep.results.ledger import Ledger
 
@@ -33,9 +35,7 @@ def settle_model(ledger: Ledger, method: str) -> None:
         (folder / "predictions.csv").unlink(missing_ok=True)
         for name in ("summary.json", "report.html"):
             (ledger.folder / name).unlink(missing_ok=True)
-        if (folder / "model").exists():
-            shutil.rmtree(folder / ".model-old", ignore_errors=True)
-            (folder / "model").rename(folder / ".model-old")
-        staged.rename(folder / "model")
+        move_files(staged, folder / "model")
     for leftover in folder.glob(".model-*"):
-        shutil.rmtree(leftover)
+        if re.fullmatch(r"\.model-(\d+|old)", leftover.name):
+            shutil.rmtree(leftover)

@@ -15,13 +15,13 @@ import filelock
 
 from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, SweepError
+from sweep.common.files import local_path
 from sweep.data.images import with_images
 from sweep.images.prepare import CACHE
 from sweep.planning.plan import Plan
 from sweep.results.ledger import LEDGER, STACK, Ledger
+from sweep.results.ownership import claim, file_in_the_way
 from sweep.results.ray_job import carry_over, lasting, link_from_job, name_in_job
-
-_OUR_FILES = ("summary.json", "trials.csv", "report.html")
 
 
 def _differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
@@ -53,14 +53,8 @@ def _conflict(folder: Path, plan: Plan) -> str | None:
     if folder.exists() and not folder.is_dir():
         return f"{folder} is a file, not a folder"
     ledger = Ledger.read(folder) if (folder / LEDGER).exists() else None
-    known = ledger.methods if ledger else {}
-    ours = [
-        f"{name}/{item}" for name in plan.spaces if name not in known for item in ("model", "predictions.csv")
-    ]
-    if plan.options.refit and not any(record.best for record in known.values()):
-        ours.append("refit")
-    if taken := [name for name in (*(() if ledger else _OUR_FILES), *ours) if (folder / name).exists()]:
-        return f"{folder} holds a {taken[0]} that no sweep's ledger accounts for, and it would be overwritten"
+    if taken := file_in_the_way(folder, ledger, plan):
+        return f"{folder} holds a {taken} that no sweep's ledger accounts for, and it would be overwritten"
     # A named folder is free until a trial has ended. A default one may be another sweep's, just starting.
     if ledger is None or not (ledger.has_results or (ledger.settings and plan.options.out is None)):
         return None
@@ -89,8 +83,7 @@ def check_writable(folder: Path, flag: str) -> None:
 
 def choose_folder(plan: Plan) -> Path:
     if plan.options.out is not None:
-        named = os.path.expanduser(plan.options.out)  # noqa: PTH111  Path's own raises for an unknown user.
-        folder = lasting(Path(named))
+        folder = lasting(local_path(plan.options.out))
         if conflict := _conflict(folder, plan):
             raise InputError(f"{conflict}. Give another --out, or the settings that it was made with.")
     else:
@@ -167,6 +160,7 @@ def open_ledger(folder: Path, plan: Plan) -> Iterator[Ledger]:
             "abstain_above": plan.abstain_above,
             "suspicions": plan.dataset.leakage_warnings(),
             "test_groups": len(set(plan.dataset.held_out["test"].resampling_groups)),
+            "owns": claim(ledger, plan),
         }
         if launch != ledger.launch:
             ledger.append("launch", **launch)

@@ -11,8 +11,9 @@ from typing import Any, Self
 
 from methods.core.metrics import as_loss
 from sweep.common.errors import InputError
+from sweep.common.own_files import LEDGER
+from sweep.common.uris import redact
 
-LEDGER = "ledger.jsonl"
 FORMAT = 1
 STACK = "stack"
 STATES = ("complete", "pruned", "failed")
@@ -135,6 +136,8 @@ class Ledger:
         )
 
     def append(self, event: str, **fields: Any) -> None:
+        if fields.get("error"):
+            fields["error"] = redact(fields["error"])
         line = json.dumps({"event": event, "time": round(time.time(), 3), **fields}, allow_nan=False).encode()
         with self._writing, (self.folder / LEDGER).open("r+b") as file:
             if self.closed:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sweep.common.errors import InputError, suggest
+from sweep.common.files import local_path
 from sweep.models.saved_model import DESCRIPTION, SavedModel
 from sweep.results.ledger import LEDGER, Ledger
 
@@ -22,7 +23,7 @@ def load_model(path: str | Path, method: str | None = None) -> "Model":
 
 def read_model(path: str | Path, method: str | None = None) -> SavedModel:
     """As `load_model`, but only the files, which need no torch. `path` may also be a method's folder."""
-    path = Path(path).expanduser()
+    path = local_path(path)
     if (path / LEDGER).is_file():
         return SavedModel.read(_folder_in_sweep(path, method))
     for folder in (path, path / "model"):

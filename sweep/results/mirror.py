@@ -32,7 +32,7 @@ _STALL_SECONDS = 60.0
 _INTERRUPTED_SECONDS = 5.0
 _SNAPSHOT_ATTEMPTS = 20
 # Holds a download until it is whole.
-_FETCHED = ".fetched"
+_FETCHED = ".uqsweep-fetched"
 
 
 class Mirror:

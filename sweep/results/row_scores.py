@@ -12,6 +12,7 @@ from methods.core.metrics import summarise
 from sweep.common.files import replace_file
 from sweep.models.saved_model import PREDICTION_COLUMNS
 from sweep.results.ledger import Ledger, Metrics
+from sweep.results.ownership import owns_slices
 
 _ROW_SCORES, _PREDICTIONS, _SLICES = "row_scores.parquet", "predictions.csv", "slices.parquet"
 
@@ -32,15 +33,14 @@ def read_row_scores(folder: Path, method: str) -> pd.DataFrame:
 
 
 def write_slices(folder: Path, slices: pd.DataFrame) -> None:
-    if slices.empty:
-        (folder / _SLICES).unlink(missing_ok=True)
-    else:
+    if not slices.empty:
         replace_file(folder / _SLICES, slices.to_parquet())
 
 
-def read_slices(folder: Path) -> pd.DataFrame:
+def read_slices(ledger: Ledger) -> pd.DataFrame:
     """A column of labels for each slice, indexed by the test rows' `row`."""
-    return pd.read_parquet(folder / _SLICES) if (folder / _SLICES).exists() else pd.DataFrame()
+    path = ledger.folder / _SLICES
+    return pd.read_parquet(path) if owns_slices(ledger) and path.exists() else pd.DataFrame()
 
 
 def metrics_of(rows: pd.DataFrame, abstain_above: float | None) -> Metrics:

@@ -9,22 +9,17 @@ from pathlib import Path, PurePosixPath
 
 from sweep.results.best_models import staging_folder
 from sweep.results.ledger import LEDGER, Ledger
+from sweep.results.ownership import owned_names
 
 CHECKPOINTS = ".checkpoints"
-_SNAPSHOT = ".snapshot"
-_TOP_FILES = ("summary.json", "trials.csv", "report.html", "slices.parquet")
-_METHOD_FILES = ("predictions.csv", "row_scores.parquet", "doubted.json", "model/*")
+_SNAPSHOT = ".uqsweep-snapshot"
 
 # Files are replaced, never edited, so a new content shows in the inode, the size or the time.
 Version = tuple[int, int, int]
 
 
 def _patterns(ledger: Ledger) -> list[str]:
-    patterns = [*_TOP_FILES, f"{CHECKPOINTS}/*.safetensors"]
-    patterns += [f"{method}/{name}" for method in ledger.ranking() for name in _METHOD_FILES]
-    if any(record.was_refitted for record in ledger.methods.values()):
-        patterns.append("refit/*")
-    return patterns
+    return [*owned_names(ledger), f"{CHECKPOINTS}/*.safetensors"]
 
 
 def owned(names: Iterable[str], ledger: Ledger) -> list[str]:

@@ -81,7 +81,7 @@ def _method_summary(ledger: Ledger, name: str) -> dict[str, Any]:
 
 
 def _add_held_out_results(ledger: Ledger, methods: dict[str, dict[str, Any]]) -> None:
-    slices, abstain_above = read_slices(ledger.folder), ledger.launch.get("abstain_above")
+    slices, abstain_above = read_slices(ledger), ledger.launch.get("abstain_above")
     winner_rows = None
     for rank, name in enumerate(ledger.ranking()):
         if not is_scored(ledger, name):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from sweep.common.environment import prepare_for_mlflow
-from sweep.common.uris import hide_passwords, redact
+from sweep.common.uris import redact
 from sweep.results.ledger import Ledger
 from sweep.results.model_uploads import ModelUploads
 
@@ -69,7 +69,7 @@ class Tracker:
             )
 
     def _cause(self, error: Exception) -> str:
-        return hide_passwords(str(error), self._uri).strip().partition("\n")[0][:300].rstrip(".")
+        return redact(str(error), self._uri).strip().partition("\n")[0][:300].rstrip(".")
 
     def _work(self) -> None:
         while True:
@@ -81,9 +81,7 @@ class Tracker:
                 self._runs, pause = None, _RETRY_SECONDS
                 cause = self._cause(error)
                 if self._problem is None and not last_round:
-                    self._warn(
-                        f"MLflow at {redact(self._uri)} is not taking runs, and the sweep goes on: {cause}."
-                    )
+                    self._warn(f"MLflow at {self._uri} is not taking runs, and the sweep goes on: {cause}.")
                 self._problem = cause
             if last_round or self._ledger.closed:
                 return

@@ -13,6 +13,7 @@ from typing import Any
 import charset_normalizer
 
 from sweep.common.errors import InputError, suggest
+from sweep.common.files import local_path
 from sweep.tables import limits
 
 COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -27,7 +28,7 @@ _SIGNATURES = {
 
 def existing_file(path: str | Path) -> Path:
     """`path` with `~` expanded, or an error that suggests the nearest file in its folder."""
-    path = Path(path).expanduser()
+    path = local_path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the path of a file.")
     if not path.exists():

@@ -1,11 +1,11 @@
 """--repeats and --refit: jobs that train the chosen configurations again."""
 
-import shutil
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 from methods.core.plan import Outcome
+from sweep.common.files import move_files
 from sweep.models.saved_model import SavedModel
 from sweep.planning.plan import Plan
 from sweep.results.ledger import STACK, Ledger, Trial
@@ -105,8 +105,7 @@ class Retraining:
         staged, folder = self._ledger.folder / f".{REFIT}", self._ledger.folder / REFIT
         model.write(staged)
         write_row_scores(staged, rows)
-        shutil.rmtree(folder, ignore_errors=True)
-        staged.rename(folder)
+        move_files(staged, folder)
         self._record(REFIT, winner, job.plan.seed, metrics_by_split(rows, self._plan.abstain_above), None)
 
     def _record(

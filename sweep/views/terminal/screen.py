@@ -9,6 +9,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from sweep.common.uris import redact
+
 # A file or a pipe has no width, so nothing is wrapped there.
 _UNWRAPPED = 1000
 
@@ -26,13 +28,13 @@ class Screen:
         self.results = self.notices if keep_stdout_clean else _console(sys.stdout)
 
     def show(self, text: str, style: str | None = None) -> None:
-        self.results.print(text, style=style, soft_wrap=True)
+        self.results.print(redact(text), style=style, soft_wrap=True)
 
     def say(self, text: str) -> None:
-        self.notices.print(text, soft_wrap=True)
+        self.notices.print(redact(text), soft_wrap=True)
 
     def warn(self, text: str) -> None:
-        self.notices.print(f"warning: {text}", style="yellow", soft_wrap=True)
+        self.notices.print(f"warning: {redact(text)}", style="yellow", soft_wrap=True)
 
     def pass_on(self, caught: Iterable[warnings.WarningMessage], prefix: str = "") -> None:
         """Show what a method wants its user told. Libraries' warnings are noise."""

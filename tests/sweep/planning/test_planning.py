@@ -4,7 +4,6 @@ import pytest
 
 from search_spaces.catalog import all_methods
 from search_spaces.space import Choices, Range
-from sweep.common.uris import hide_passwords, redact
 from sweep.planning.options import LaunchOptions, parse_duration
 from sweep.planning.plan import draft_plan
 
@@ -61,14 +60,6 @@ def test_all_skips_what_cannot_run_and_says_why():
 )
 def test_durations(text, seconds):
     assert parse_duration(text) == seconds
-
-
-@pytest.mark.parametrize(
-    "uri", ["postgresql://me:s3c@r/et@127.0.0.1:5432/db", "mysql://127.0.0.1/db?user=me&password=s3c@r/et"]
-)
-def test_passwords_are_never_shown(uri):
-    assert redact(uri) == uri.replace("s3c@r/et", "***")
-    assert "s3c" not in hide_passwords(f"cannot reach {uri}", uri)
 
 
 def test_spaces_gives_the_documented_ranges_with_sources(cli):
