@@ -106,7 +106,7 @@ def main(table: Path, method: str, out: Path, /, *, trials: int, epochs: int, gp
         }
     else:
         space |= {"weight_decay": tune.loguniform(1e-6, 1e-2)}
-    data, out = sweep.load_data(table, target="y"), out.absolute()
+    data, out = sweep.load_data(table, target="y", folds=1), out.absolute()
     out.mkdir(parents=True)
     trainable = tune.with_parameters(train, data=data.for_trials(), epochs=epochs, models=out)
     tracker = MLflowLoggerCallback(f"sqlite:///{out}/mlflow.db", experiment_name=method)

@@ -52,7 +52,7 @@ def main(
                     seconds, printed = timed(
                         folder,
                         *("-m", "sweep.launch", "--data", table, "--target", "y", "--method", method),
-                        *(*flags, "--no-early-stopping", "--json"),
+                        *(*flags, "--folds", 1, "--no-early-stopping", "--json"),
                         *(f"--set={name}={value}" for name, value in (SHARED | pins).items()),
                     )
                     result = json.loads(printed)["methods"][method]

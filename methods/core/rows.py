@@ -13,6 +13,8 @@ from search_spaces.space import ImageShape, Shape
 
 # The target of rows that are to be predicted.
 NO_TARGET: Any = None
+# The fold of a series' earliest rows, which only ever train.
+NO_FOLD = -1
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,8 @@ class TrialData:
     target_scale: TargetScale
     # For cross-validation: the fold of each train row, then of each val row.
     folds: NDArray[np.int64] | None = field(default=None, kw_only=True)
+    # Given only for forward folds, which are numbered from the latest: the val rows of `final_split`.
+    stops_final: NDArray[np.bool_] | None = field(default=None, kw_only=True)
     # False in a refit. A method that calibrates on the val rows must then hold out its own.
     val_is_held_out: bool = field(default=True, kw_only=True)
     # The features whose noise is known. If there are any, the rows have an `x_std`.
@@ -113,16 +117,33 @@ class TrialData:
         return Shape(len(self.train), self.train.x.shape[1], self.noisy, self.image)
 
     def cv_splits(self) -> Iterator["TrialData"]:
-        """What each of a trial's models sees: this split, or each fold in turn as the validation rows."""
+        """What each model that is scored sees: this split, or each fold in turn as the validation rows.
+
+        A forward fold trains only on the rows before it.
+        """
         if self.folds is None:
             yield self
             return
-        rows = self.train.join(self.val)
         for fold in range(self.folds.max() + 1):
-            yield replace(
-                self, train=rows.take(self.folds != fold), val=rows.take(self.folds == fold), folds=None
-            )
+            trains = self.folds != fold
+            if self.stops_final is not None:
+                trains = (self.folds > fold) | (self.folds == NO_FOLD)
+            yield self._split(trains, self.folds == fold)
+
+    def final_split(self) -> "TrialData | None":
+        """After forward folds, what the one model that predicts new rows sees. Other folds need none.
+
+        It trains up to the latest row. Its val rows lie between its training rows, so they only stop it:
+        they must neither score nor calibrate it.
+        """
+        return None if self.stops_final is None else self._split(~self.stops_final, self.stops_final)
+
+    def _split(self, trains: NDArray[np.bool_], validates: NDArray[np.bool_]) -> "TrialData":
+        rows = self.train.join(self.val)
+        return replace(self, train=rows.take(trains), val=rows.take(validates), folds=None, stops_final=None)
 
     def for_refit(self) -> "TrialData":
         """Train on the validation rows too. Their scores then flatter the model, and are not reported."""
-        return replace(self, train=self.train.join(self.val), folds=None, val_is_held_out=False)
+        return replace(
+            self, train=self.train.join(self.val), folds=None, stops_final=None, val_is_held_out=False
+        )

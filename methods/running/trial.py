@@ -1,5 +1,6 @@
 """One trial: fit a configuration, and score it on the validation rows."""
 
+import itertools
 import os
 import socket
 from collections.abc import Callable
@@ -55,11 +56,16 @@ def fit(
 def cross_validate(
     method_class: type[Method], config: Config, data: TrialData, first: Trainer
 ) -> tuple[dict[str, float | None], list[FittedState]]:
-    """The validation metrics and the model; with folds, the out-of-fold metrics and a model for each."""
+    """The validation metrics and the model; with folds, the out-of-fold metrics and a model for each.
+
+    Forward folds are followed by one more model, that of `data.final_split()`.
+    """
     checkpoints, models = first.checkpoints, []
     finished = checkpoints.finished_folds
     resumed_folds = len(finished)
-    for number, fold in enumerate([data.for_refit()] if first.plan.refit else data.cv_splits()):
+    data = data.for_refit() if first.plan.refit else data
+    final = data.final_split()
+    for number, fold in enumerate(itertools.chain(data.cv_splits(), [final] if final else [])):
         trainer = first.for_fold(number)
         if number < resumed_folds:
             trainer.history.resume(finished[number]["history"])
@@ -67,12 +73,12 @@ def cross_validate(
             if number > resumed_folds:
                 checkpoints.save_if_due()
             method, state = fit(method_class, config, fold, trainer)
-            columns = _validation_columns(method, fold)
+            columns = {} if fold is final else _validation_columns(method, fold)
             checkpoints.finish_fold(
                 {"state": state, "columns": columns, "history": trainer.history.snapshot()}
             )
         models.append(FittedState(fold.shape, trainer.plan.seed, finished[number]["state"]))
-    columns = join_columns([result["columns"] for result in finished])
+    columns = join_columns([result["columns"] for result in finished if result["columns"]])
     return summarise(columns, abstain_above=first.plan.abstain_above), models
 
 

@@ -19,7 +19,8 @@ class UQRegressor(RegressorMixin, BaseEstimator):
     """A scikit-learn regressor with error bars. It runs in this process, with no Ray or MLflow.
 
     `hyperparameters` pins values by name. With one trial the rest are the method's defaults, and more
-    `trials` tune them. After `fit`, `model_` is a `sweep.Model`.
+    `trials` tune them. `folds` and `time` are the flags of `launch`.
+    After `fit`, `model_` is a `sweep.Model`.
     """
 
     # Pickles name the public class, so that they outlive any move of this file.
@@ -33,6 +34,8 @@ class UQRegressor(RegressorMixin, BaseEstimator):
         trials: int = 1,
         epochs: int | None = None,
         conformal: bool = False,
+        folds: int | None = None,
+        time: str | None = None,
         val_fraction: float = 0.15,
         random_state: int = 0,
         device: str = "cpu",
@@ -42,6 +45,8 @@ class UQRegressor(RegressorMixin, BaseEstimator):
         self.trials = trials
         self.epochs = epochs
         self.conformal = conformal
+        self.folds = folds
+        self.time = time
         self.val_fraction = val_fraction
         self.random_state = random_state
         self.device = device
@@ -82,6 +87,8 @@ class UQRegressor(RegressorMixin, BaseEstimator):
             trials=self.trials,
             epochs=self.epochs,
             conformal=self.conformal,
+            folds=self.folds,
+            time=self.time,
             val_fraction=self.val_fraction,
             seed=self.random_state,
         )

@@ -29,16 +29,9 @@ _FLAGS = {
 
 
 def _plan_without_test_rows(options: LaunchOptions) -> Plan:
-    """Nothing is scored, so the rows that a sweep would test on validate, unless the user marked them."""
-    half = options.val_fraction / 2
-    fractions = {"test_fraction": half} if options.folds else {"val_fraction": half, "test_fraction": half}
-    plan = draft_plan(options if options.split_column else options.model_copy(update=fractions))
-    dataset = with_images(plan.dataset)
-    # Trials are never shown test images, and folds are drawn from the train and val rows alone.
-    if not (options.split_column or options.folds or dataset.image):
-        spare = dataset.held_out["test"].standardised(dataset.target_scale)
-        dataset = dataclasses.replace(dataset, val=dataset.val.join(spare))
-    return dataclasses.replace(plan, dataset=dataset)
+    """Nothing is scored, so the only test rows are those that the user marked."""
+    plan = draft_plan(options, cuts_test=False)
+    return dataclasses.replace(plan, dataset=with_images(plan.dataset))
 
 
 @contextlib.contextmanager

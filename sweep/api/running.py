@@ -1,6 +1,7 @@
 """A sweep from Python."""
 
 import contextlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +10,15 @@ from typing import Any
 import pandas as pd
 
 from sweep.api.driver import run_sweep
-from sweep.common.errors import SweepError
+from sweep.common.errors import InputError, SweepError
 from sweep.data.images import check_images
 from sweep.planning.options import LaunchOptions
-from sweep.planning.plan import draft_plan
-from sweep.results.folder import cache_images, choose_folder, take_over_from_job
+from sweep.planning.plan import Plan, draft_plan
+from sweep.results.folder import cache_images, choose_folder, defaults_in, take_over_from_job
+from sweep.results.ledger import LEDGER, Ledger
+from sweep.results.migration import FORMAT_1_DEFAULTS
 from sweep.results.mirror import Mirror, mirror_for
-from sweep.results.ray_job import lasting_root, name_in_job, with_lasting_stores
+from sweep.results.ray_job import lasting, lasting_root, name_in_job, with_lasting_stores
 from sweep.results.summary import leaderboard
 from sweep.views.terminal.leaderboard import show_results
 from sweep.views.terminal.plan import show_plan
@@ -44,12 +47,33 @@ def _show_places(folder: Path, mirror: Mirror | None, write: Callable[[str], Non
         write(f"{'Resuming from the copy in' if mirror.is_ahead else 'Keeping a copy in'} {mirror.place}")
 
 
+def _may_resume_format_1(options: LaunchOptions) -> bool:
+    if options.out is None:
+        ledgers = lasting(Path("sweeps")).glob(f"*/{LEDGER}")
+    else:
+        ledgers = lasting(Path(os.path.expanduser(options.out))).glob(LEDGER)  # noqa: PTH111
+    return bool(options.storage) or any(Ledger.read(path.parent).defaults for path in ledgers)
+
+
+def _first_plan(options: LaunchOptions) -> Plan:
+    """A plan to look for the folder with. A command that today's defaults refuse may still have one."""
+    try:
+        return draft_plan(options)
+    except InputError:
+        with contextlib.suppress(InputError):
+            if _may_resume_format_1(options):
+                return draft_plan(options, FORMAT_1_DEFAULTS)
+        raise
+
+
 def execute(options: LaunchOptions, screen: Screen) -> Result:
-    plan = with_lasting_stores(draft_plan(options))
+    plan = with_lasting_stores(_first_plan(options))
     folder = choose_folder(plan)
     if not options.dry_run:
         take_over_from_job(plan, folder)
     mirror = mirror_for(plan, folder, screen.warn)
+    defaults = mirror.stored_defaults() if mirror and mirror.is_ahead else defaults_in(folder, plan)
+    plan = with_lasting_stores(plan.under(defaults))
     if options.dry_run:
         check_images(plan.dataset)
     elif mirror:

@@ -13,18 +13,21 @@ from methods.core.rows import TargetScale
 from sweep.common.errors import InputError, invalid_option
 from sweep.common.plugins import with_registered_data
 from sweep.data.builtin import BUILT_IN
+from sweep.data.conventions import Conventions
 from sweep.data.dataset import Dataset, HeldOut
 from sweep.data.encode import Encoder
+from sweep.data.folds import MOST_ROWS_FOR_FOLDS, Folds, asked_folds, default_folds
+from sweep.data.groups import find_replicates, read_groups
 from sweep.data.image_column import find_image_column
 from sweep.data.images import survey_images, with_images
 from sweep.data.input_std import resolve_stds
 from sweep.data.nasa import NasaTable
 from sweep.data.options import DataOptions
-from sweep.data.roles import fit_features, point_out_sentinels, resolve_names
+from sweep.data.roles import columns_of, fit_features, likely_features, point_out_sentinels, resolve_names
 from sweep.data.slices import bins, slice_labels
 from sweep.data.sources import read_source
-from sweep.data.split import SPLITS, assign_folds, assign_splits, own_split
-from sweep.tables.names import casefold
+from sweep.data.split import SPLITS, Ties, assign_splits, own_split
+from sweep.data.times import find_time, joint_times, read_time
 from sweep.tables.table import Table
 
 FEWEST_ROWS = 20
@@ -42,8 +45,17 @@ def load_data(data: str | Path | pd.DataFrame = "storms", **flags: Any) -> Datas
     return with_images(build_dataset(data, options))
 
 
-def build_dataset(data: str | Path | pd.DataFrame, options: DataOptions) -> Dataset:
-    """Images are only surveyed. `with_images` decodes them, and gives each row its own."""
+def build_dataset(
+    data: str | Path | pd.DataFrame,
+    options: DataOptions,
+    conventions: Conventions | None = None,
+    cuts_test: bool = True,
+) -> Dataset:
+    """Images are only surveyed. `with_images` decodes them, and gives each row its own.
+
+    Without `cuts_test`, the only test rows are those that the user marked.
+    """
+    conventions = conventions or Conventions()
     # A subclass's other fields must not reach `settings`, or the workers that a Dataset is sent to.
     options = DataOptions(**{name: getattr(options, name) for name in DataOptions.model_fields})
     named = [
@@ -60,37 +72,51 @@ def build_dataset(data: str | Path | pd.DataFrame, options: DataOptions) -> Data
         data, options, expected, check_names=lambda head: resolve_names(head, options, built_in)
     )
     built_in = table.roles(options.split_column) if isinstance(table, NasaTable) else built_in
+    # '' turns a default off, and resolves to None like a flag that is absent.
+    may_find_time, may_find_replicates = options.time is None, options.group is None
     options = resolve_names(table, options, built_in)
     options = options.model_copy(update={"image_column": find_image_column(table, options)})
     target = str(options.target)
 
     y = _read_target(table, target)
-    times = _read_times(table, options.time) if options.time else None
+    times = {name: read_time(table, name) for name in columns_of(table, options.time)}
     split = (
         own_split(table, options.split_column) if options.split_column else np.full(len(y), "train", object)
     )
     lacks = {target: np.isnan(y), options.split_column: split == ""}
-    lacks |= {} if times is None else {options.time: np.isnan(times)}
+    lacks |= {name: np.isnan(values) for name, values in times.items()}
     lacks |= {options.image_column: table.labels(options.image_column) == ""} if options.image_column else {}
     kept = _keep_rows(table, lacks, _reach_minimum(table, y, options))
-    groups = _read_groups(table, options.group, kept) if options.group else None
-    if options.split_column and "test" not in split[kept]:
+    stds = resolve_stds(options.input_std, table)
+    if may_find_time and not (options.group or options.split_column):
+        options = options.model_copy(update={"time": find_time(table, options, kept)})
+        times = {options.time: read_time(table, options.time)} if options.time else {}
+    groups = read_groups(table, columns_of(table, options.group), kept) if options.group else None
+    if may_find_replicates and conventions.keeps_replicates_together and not (options.group or times):
+        groups = find_replicates(table, likely_features(table, options, kept, stds), kept)
+    moments = joint_times([values[kept] for values in times.values()]) if times else None
+    ties = Ties(groups, moments, options.seed, conventions.split_has_own_stream)
+    if cuts_test and options.split_column and "test" not in split[kept]:
         table.note(f"{options.split_column!r} marks no test rows, so they were cut from train.")
-    times = None if times is None else times[kept]
-    split = assign_splits(split[kept], groups, times, options)
+    marks_val = "val" in split[kept]
+    split = assign_splits(split[kept], ties, options, cuts_test)
     _check_transform(table, y, kept, options)
+    tuning_rows = np.concatenate([np.flatnonzero(split == name) for name in ("train", "val")])
+    folds = _choose_folds(tuning_rows, ties, options, conventions, marks_val)
+    options = options.model_copy(update={"folds": folds.count if folds else 1})
 
     train = kept[split == "train"]
+    if folds and conventions.encodes_from_all_folds:
+        train = kept[np.sort(tuning_rows)]
     if np.ptp(y[train]) == 0:
         raise InputError(
             f"The target {target!r} is constant: {y[train][0]:g} in every training row. "
             "Choose a --target that varies."
         )
     point_out_sentinels(table, target, y[train])
-    stds = resolve_stds(options.input_std, table)
     if options.propagation and not stds:
         raise InputError("--propagation has no noise to propagate. Add --input-std, such as depth=0.5.")
-    features, roles = fit_features(table, options, train, stds)
+    features, roles = fit_features(table, options, train, stds, conventions)
     encoder = Encoder(features=features, missing=options.missing).with_stds(stds)
     scale = TargetScale.fit(y[train], options.target_transform)
     # Encoded in the order of the splits, so that each split is a view and not a copy.
@@ -102,14 +128,13 @@ def build_dataset(data: str | Path | pd.DataFrame, options: DataOptions) -> Data
         image, image_set = survey_images(table, options, {name: kept[index] for name, index in order.items()})
         encoder = encoder.model_copy(update={"image": image})
         encoded = replace(encoded, x=np.pad(encoded.x, ((0, 0), (0, image.width))))
-    whole = HeldOut(encoded.x[:, :0], y[kept], groups, row=kept, times=times)
+    whole = HeldOut(encoded.x[:, :0], y[kept], groups, row=kept, times=moments)
     start, parts = 0, {}
     for name, index in order.items():
         block = encoded.take(slice(start, start + len(index)))
         parts[name] = replace(whole.take(index), x=block.x, x_std=block.x_std)
         start += len(index)
     training, calibration = parts.pop("train"), parts.pop("calibration", None)
-    tuning_rows = np.concatenate([np.flatnonzero(split == name) for name in ("train", "val")])
     slices = dict(slice_labels(table, spec, train) for spec in options.slice)
     brings = built_in if built_in and built_in.target == target else None
     if brings and not slices:
@@ -135,12 +160,26 @@ def build_dataset(data: str | Path | pd.DataFrame, options: DataOptions) -> Data
         content_hash=table.content_hash(),
         dropped_rows=len(table) - len(kept),
         target_mean=float(y[kept].mean()),
-        folds=assign_folds(tuning_rows, groups, times, options) if options.folds else None,
+        folds=folds.of_row if folds else None,
+        stops_final=folds.stops_final if folds else None,
+        conventions=conventions,
         training=training,
         calibration=calibration,
-        slices=pd.DataFrame(slices).reindex(parts["test"].row),
+        slices=pd.DataFrame(slices).reindex(kept[split == "test"]),
         abstain_above=brings.abstain_above if brings else None,
     )
+
+
+def _choose_folds(
+    rows: NDArray[np.intp], ties: Ties, options: DataOptions, conventions: Conventions, marks_val: bool
+) -> Folds | None:
+    forward = ties.times is not None and conventions.folds_run_forward
+    if options.folds:
+        return asked_folds(ties.blocks(rows, "folds"), options.folds, forward) if options.folds > 1 else None
+    trains_a_trunk = options.image_column and not options.frozen_backbone
+    if marks_val or trains_a_trunk or len(rows) > MOST_ROWS_FOR_FOLDS:
+        return None
+    return default_folds(ties.blocks(rows, "folds"), forward)
 
 
 def _name(path: Path | None) -> str:
@@ -176,18 +215,6 @@ def _check_transform(
             f"--target-transform {options.target_transform} needs a target above {floor}, "
             f"but {options.target!r} is {y[low[0]]:g} at {table.place(low[0])}. {cure}."
         )
-
-
-def _read_times(table: Table, name: str) -> NDArray[np.float64]:
-    cure = "--time takes a column of dates or numbers."
-    return table.numbers(name, cure) if table.kind(name) == "numeric" else table.dates(name, cure)
-
-
-def _read_groups(table: Table, name: str, rows: NDArray[np.intp]) -> NDArray[np.int64]:
-    codes, labels = pd.factorize(table.labels(name)[rows])
-    if "" in labels:
-        table.note(f"The rows with no {name!r} are kept together, as one group.")
-    return pd.factorize(np.array([casefold(label) for label in labels], object))[0][codes].astype(np.int64)
 
 
 def _keep_rows(

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from methods.core.rows import Rows, TargetScale, TrialData
+from sweep.data.conventions import Conventions
 from sweep.data.encode import Encoder
 from sweep.data.leakage import copied_rows, likely_leaks
 from sweep.data.options import DataOptions
@@ -45,7 +46,8 @@ class Dataset(TrialData):
     notes: list[str]
     column_roles: dict[str, str]
     options: DataOptions
-    """The flags, with columns under their names in the table and a built-in set's roles filled in."""
+    """The flags, with columns under their names in the table, and with the defaults that it decided."""
+    conventions: Conventions
     content_hash: str
     dropped_rows: int
     target_mean: float

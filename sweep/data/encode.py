@@ -34,6 +34,8 @@ class Numeric(BaseModel):
     std: float = Field(gt=0)
     low: float
     high: float
+    open_ended: bool = False
+    """True of the time of a series, where new rows are expected to lie above `high`."""
 
     @classmethod
     def fit(cls, name: str, values: NDArray[np.float64]) -> Self:
@@ -64,7 +66,7 @@ class Numeric(BaseModel):
 
     def outside(self, table: Table) -> NDArray[np.bool_]:
         values = self.values(table)
-        return (values < self.low) | (values > self.high)
+        return (values < self.low) | ((values > self.high) & (not self.open_ended))
 
 
 class Date(Numeric):

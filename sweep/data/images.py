@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from sweep.common.errors import InputError
 from sweep.data.dataset import Dataset
 from sweep.data.nasa import NasaTable
 from sweep.data.options import DataOptions
@@ -38,6 +39,11 @@ def survey_images(
     """Read every header. `rows` are each split's rows of the table, train and val first."""
     column, count = str(options.image_column), options.frames or 1
     group, order = (options.group, options.frame_order or options.time) if count > 1 else (None, None)
+    for entry in (group, order):
+        if entry and not table.has(entry):
+            raise InputError(
+                f"--frames takes one column as --group, and one as --frame-order or --time, not {entry!r}."
+            )
     is_ood = np.isin(np.arange(len(table)), rows.get("ood", []))
     sources = earlier_rows(table, column, count, group, order, is_ood)[np.concatenate(list(rows.values()))]
     everything = Frames.of(table, column, sources)

@@ -24,18 +24,18 @@ class DataOptions(ReadOptions):
     """Columns to leave out, as A,B."""
     categorical: Annotated[list[str], flag(COLUMNS, "COL,...")] = []
     """Columns to treat as categories even if they hold numbers, as A,B."""
-    group: Annotated[str | None, flag(SPLIT, "COL")] = None
-    """Rows that share this column's value (a storm, a patient) never cross splits."""
-    time: Annotated[str | None, flag(SPLIT, "COL")] = None
-    """Split in the order of this column: the test rows are the latest."""
+    group: Annotated[str | None, flag(SPLIT, "COL,...")] = None
+    """Rows that agree in these columns never cross splits. Default: rows with equal features; '' for none."""
+    time: Annotated[str | None, flag(SPLIT, "COL,...")] = None
+    """Test on the latest rows by these columns. Default: a table's only date column; '' for none."""
     split_column: Annotated[str | None, flag(SPLIT, "COL")] = None
     """The column that holds your own split: train, val, test and optionally ood."""
     val_fraction: Annotated[float, flag(SPLIT, "SHARE")] = Field(0.15, gt=0, lt=1)
     """The share of rows that choose hyperparameters."""
     test_fraction: Annotated[float, flag(SPLIT, "SHARE")] = Field(0.15, gt=0, lt=1)
     """The share of rows that are scored once, at the end."""
-    folds: Annotated[int | None, flag(SPLIT, "N")] = Field(None, ge=2)
-    """Cross-validate over the train and val rows. The chosen model is the mixture of its fold models."""
+    folds: Annotated[int | None, flag(SPLIT, "N")] = Field(None, ge=1)
+    """Cross-validate over the train and val rows; 1 is one split. Default: 5 for up to 4,000 such rows."""
     conformal: Annotated[bool, flag(RESULTS)] = False
     """Recalibrate every chosen model's intervals, on rows held out of training and tuning."""
     target_transform: Annotated[Literal["log", "log1p"] | None, flag(COLUMNS, "KIND")] = None
@@ -63,9 +63,9 @@ class DataOptions(ReadOptions):
     seed: Annotated[int, flag(SPLIT, "N")] = Field(0, ge=0, lt=2**32)
     """Seeds the split, the search and every trial."""
 
-    @field_validator("target", mode="before")
+    @field_validator("target", "group", "time", mode="before")
     @classmethod
-    def _several_targets_are_refused_later(cls, value: Any) -> Any:
+    def _list_as_one_entry(cls, value: Any) -> Any:
         return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
 
     @field_validator("input_std", mode="before")

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from sweep.common.errors import InputError, suggest
 from sweep.data.builtin import BuiltIn
+from sweep.data.conventions import Conventions
 from sweep.data.encode import MOST_CATEGORIES, Categorical, Date, Feature, Numeric
 from sweep.data.input_std import InputStds
 from sweep.data.options import DataOptions
@@ -29,12 +30,11 @@ def resolve_names(table: Table, options: DataOptions, built_in: BuiltIn | None) 
     if len(targets) != 1:
         raise InputError(f"--target takes one column, not {target!r}. Run a sweep for each target.")
     group = built_in.group if built_in and options.group is None else options.group
-    single = {"group": group} | {
-        flag: getattr(options, flag) for flag in ("time", "split_column", "image_column", "frame_order")
-    }
+    single = {flag: getattr(options, flag) for flag in ("split_column", "image_column", "frame_order")}
     found = {flag: table.find(name) if name else None for flag, name in single.items()}
+    joint = {"group": columns_of(table, group), "time": columns_of(table, options.time)}
     lists = {flag: _columns(table, getattr(options, flag)) for flag in ("features", "drop", "categorical")}
-    for flag, names in ({flag: [name] for flag, name in found.items()} | lists).items():
+    for flag, names in ({flag: [name] for flag, name in found.items()} | joint | lists).items():
         if targets[0] in names:
             raise InputError(
                 f"{targets[0]!r} is the target, so it cannot also be given to --{flag.replace('_', '-')}. "
@@ -42,7 +42,13 @@ def resolve_names(table: Table, options: DataOptions, built_in: BuiltIn | None) 
             )
     if built_in and not lists["features"]:
         lists["features"] = [name for name in built_in.features if name not in targets]
+    found |= {flag: ",".join(names) or None for flag, names in joint.items()}
     return options.model_copy(update={"target": targets[0], **found, **lists})
+
+
+def columns_of(table: Table, entry: str | None) -> list[str]:
+    """The columns of --group or --time."""
+    return _columns(table, [entry or ""])
 
 
 def _columns(table: Table, entries: Sequence[str]) -> list[str]:
@@ -59,8 +65,60 @@ def _columns(table: Table, entries: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def _special_roles(table: Table, options: DataOptions, stds: InputStds) -> dict[str, str]:
+    """The columns that are no features unless --features names them."""
+    of_stds = {source: f"std of {name}" for name, source in stds.items() if isinstance(source, str)}
+    if options.target in of_stds:
+        raise InputError(f"{options.target!r} is the target, so it cannot be a std in --input-std.")
+    special = {options.frame_order: "frame order"}
+    special |= dict.fromkeys(columns_of(table, options.group), "group")
+    special |= dict.fromkeys(columns_of(table, options.time), "time")
+    special |= {options.split_column: "split", options.image_column: "image"}
+    special |= {**of_stds, options.target: "target"}
+    return {name: role for name, role in special.items() if name}
+
+
+def _candidates(table: Table, options: DataOptions, stds: InputStds, also: Sequence[str] = ()) -> list[str]:
+    special = _special_roles(table, options, stds)
+    names = options.features or [name for name in table.columns if name in also or name not in special]
+    barred = {*options.drop, *stds.values(), options.image_column}
+    return [name for name in names if name not in barred]
+
+
+def likely_features(
+    table: Table, options: DataOptions, rows: NDArray[np.intp], stds: InputStds
+) -> dict[str, str]:
+    """Each feature's kind, as far as it can be told before the split. Images count as their paths."""
+    likely = {options.image_column: "image"} if options.image_column else {}
+    for name in _candidates(table, options, stds):
+        kind = "categorical" if name in options.categorical else table.kind(name)
+        asked_for = name in options.features or name in options.categorical
+        if asked_for or not _may_identify_rows(table, name, kind, rows):
+            likely[name] = kind
+    return likely
+
+
+def _may_identify_rows(table: Table, name: str, kind: str, rows: NDArray[np.intp]) -> bool:
+    if name.startswith("Unnamed: "):
+        return True
+    if kind == "categorical":
+        labels = table.labels(name)[rows]
+        return _is_mostly_distinct(len(pd.unique(labels)), labels)
+    return bool(re.fullmatch(_ROW_ID, name)) and len(pd.unique(table.labels(name)[rows])) == len(rows)
+
+
+def _is_mostly_distinct(count: int, labels: NDArray[np.object_]) -> bool:
+    return bool(count > max(np.sum(labels != "") / 2, 10))
+
+
+def _time_features(table: Table, options: DataOptions) -> list[str]:
+    """A lone column of numbers may only count the rows. A date has cycles, and so have an hour or a month."""
+    names = [name for name in columns_of(table, options.time) if name not in columns_of(table, options.group)]
+    return names if len(names) > 1 else [name for name in names if table.kind(name) == "date"]
+
+
 def fit_features(
-    table: Table, options: DataOptions, train: NDArray[np.intp], stds: InputStds
+    table: Table, options: DataOptions, train: NDArray[np.intp], stds: InputStds, conventions: Conventions
 ) -> tuple[list[Feature], dict[str, str]]:
     """The features, and every column's role in words. Adds what the user should know to the table's notes.
 
@@ -69,25 +127,22 @@ def fit_features(
         options: The flags, after `resolve_names`.
         train: The table's training rows, which alone decide each feature's kind and encoding.
         stds: The features' known noise. A column of stds is no feature.
+        conventions: Today's, or a stored folder's.
     """
-    special = {options.group: "group", options.time: "time", options.split_column: "split"}
-    special = {options.frame_order: "frame order"} | special | {options.image_column: "image"}
-    of_stds = {source: f"std of {name}" for name, source in stds.items() if isinstance(source, str)}
-    if options.target in of_stds:
-        raise InputError(f"{options.target!r} is the target, so it cannot be a std in --input-std.")
-    special |= of_stds | {options.target: "target"}
-    candidates = options.features or [name for name in table.columns if name not in special]
+    special = _special_roles(table, options, stds)
+    of_time = _time_features(table, options) if conventions.time_is_a_feature else []
+    ever_later = columns_of(table, options.time)[:1] if conventions.time_is_a_feature else []
     roles = {name: special.get(name, "left out: not among the features") for name in table.columns}
     roles |= {name: "left out: --drop" for name in options.drop if name not in special}
     features, useless = [], {}
-    for name in candidates:
-        if name in options.drop or name in of_stds or name == options.image_column:
-            continue
+    for name in _candidates(table, options, stds, also=of_time):
         feature = _fit_feature(table, name, train, options)
         if isinstance(feature, str):
             useless[name] = feature
             roles[name] = special.get(name, f"left out: {feature}")
         else:
+            if name in ever_later and isinstance(feature, Numeric):
+                feature.open_ended = True
             features.append(feature)
             roles[name] = f"{special[name]}, {feature.kind}" if name in special else feature.kind
     for reason in dict.fromkeys(useless.values()):
@@ -151,7 +206,7 @@ def _fit_categorical(table: Table, name: str, train: NDArray[np.intp], asked_for
     count = len(feature.categories) + len(feature.rare)
     if count < 2:
         return "constant in training"
-    if not asked_for and count > max(np.sum(labels != "") / 2, 10):
+    if not asked_for and _is_mostly_distinct(count, labels):
         return "identifier-like"
     check_categories(name, count)
     if feature.rare:

@@ -83,5 +83,7 @@ class WholeBank:
         count, shape = len(self.tuning.index), self.tuning.image.shape
         pixels = np.empty((len(numbers), shape.channels, shape.size, shape.size), np.float32)
         pixels[numbers < count] = self.tuning.pixels(numbers[numbers < count])
-        pixels[numbers >= count] = self.held_out.pixels(numbers[numbers >= count] - count)
+        # A single fit holds no images out.
+        if len(self.held_out.index):
+            pixels[numbers >= count] = self.held_out.pixels(numbers[numbers >= count] - count)
         return pixels

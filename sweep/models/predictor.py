@@ -42,7 +42,7 @@ def _restore(part: Part, state: State) -> Method:
 class Predictor:
     def __init__(self, saved: SavedModel, images: ImageBank | None = None) -> None:
         """`images` are those that the encoded rows number."""
-        self._saved = saved
+        self._saved = saved = saved.for_new_rows()
         self.noise = NoisePlan.as_launched(saved)
         self._parts = [_restore(part, state) for part, state in zip(saved.parts, saved.states, strict=True)]
         if images:

@@ -5,6 +5,7 @@ A frozen backbone adds frozen.safetensors.
 
 import hashlib
 import json
+from itertools import compress
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -21,7 +22,7 @@ from sweep.common.files import checksum, replace_file
 from sweep.data.encode import Encoder
 from sweep.images.spec import FROZEN_FILE, Frozen
 
-FORMAT = 1
+FORMAT = 2
 PREDICTION_COLUMNS = ("mean", "std", "epistemic_std", "aleatoric_std", "propagated_std", "lower", "upper")
 DESCRIPTION = "model.json"
 _WEIGHTS = "weights.safetensors"
@@ -39,6 +40,8 @@ class Part(BaseModel):
     weight: float = 1.0
     # The cross-validation fold that it did not train on.
     fold: int | None = None
+    # True of a forward fold's model, which never saw the later rows and so predicts no new ones.
+    only_validates: bool = False
 
 
 class SavedModel(BaseModel):
@@ -46,7 +49,7 @@ class SavedModel(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     method: str
     target: str
     target_scale: TargetScale
@@ -81,9 +84,15 @@ class SavedModel(BaseModel):
 
     def of_fold(self, fold: int) -> Self:
         """Only the parts that did not train on this fold."""
-        kept = [number for number, part in enumerate(self.parts) if part.fold == fold]
-        copy = self.model_copy(update={"parts": [self.parts[number] for number in kept]})
-        return copy.with_states([self.states[number] for number in kept])
+        return self._with_parts([part.fold == fold for part in self.parts])
+
+    def for_new_rows(self) -> Self:
+        """Without the parts that only validate."""
+        return self._with_parts([not part.only_validates for part in self.parts])
+
+    def _with_parts(self, kept: list[bool]) -> Self:
+        parts = [part.model_copy(update={"only_validates": False}) for part in compress(self.parts, kept)]
+        return self.model_copy(update={"parts": parts}).with_states(list(compress(self.states, kept)))
 
     @staticmethod
     def mixture(name: str, members: list[tuple["SavedModel", float]]) -> "SavedModel":
@@ -123,7 +132,8 @@ class SavedModel(BaseModel):
             description = json.loads((folder / DESCRIPTION).read_bytes())
             if description["format"] > FORMAT:
                 raise InputError(f"{folder} was saved by a newer uqsweep. Upgrade uqsweep to load it.")
-            model = cls.model_validate(description)
+            # Format 2 only added keys, whose defaults are what format 1 meant.
+            model = cls.model_validate(description | {"format": FORMAT})
             for name in (_WEIGHTS, FROZEN_FILE):
                 if name in model.checksums and checksum(folder / name) != model.checksums[name]:
                     raise ValueError(f"{name} does not match its checksum")

@@ -1,18 +1,19 @@
 """From flags to a checked plan. Every input error is found here, before torch or Ray is imported."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from methods.core.metrics import METRICS, NOT_OBJECTIVES, POINT_METRICS
 from methods.core.plan import default_epochs
+from methods.core.rows import TrialData
 from search_spaces.catalog import all_methods
 from search_spaces.space import Choices, Shape
 from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, suggest
 from sweep.data.build import build_dataset
+from sweep.data.conventions import Conventions
 from sweep.data.dataset import Dataset
 from sweep.planning.options import LaunchOptions, parse_duration, split_commas
 from sweep.planning.ranges import MethodSpace, build_spaces
@@ -37,8 +38,21 @@ class Plan:
     epochs: int
     address: str | None
     tracking_uri: str
+    # The defaults of a stored folder that are not today's, and the flags before they were filled in.
+    defaults: dict[str, Any]
+    as_given: LaunchOptions
+    _redrafted: dict[str, "Plan"] = field(default_factory=dict, compare=False, repr=False)
 
-    @property
+    def under(self, defaults: dict[str, Any]) -> "Plan":
+        """The plan of the same command, in a folder that has these defaults."""
+        if defaults == self.defaults:
+            return self
+        key = repr(defaults)
+        if key not in self._redrafted:
+            self._redrafted[key] = draft_plan(self.as_given, defaults)
+        return self._redrafted[key]
+
+    @cached_property
     def shape(self) -> Shape:
         return _largest_shape(self.dataset, self.options.refit)
 
@@ -65,14 +79,10 @@ class Plan:
         }
 
 
-def _largest_shape(dataset: Dataset, refit: bool) -> Shape:
+def _largest_shape(dataset: TrialData, refit: bool) -> Shape:
     """The most rows that any of the sweep's models trains on."""
-    rows = len(dataset.train)
-    if refit or dataset.folds is not None:
-        rows += len(dataset.val) - (
-            0 if refit or dataset.folds is None else int(np.bincount(dataset.folds).min())
-        )
-    return replace(dataset.shape, rows=rows)
+    splits = [dataset.for_refit()] if refit else [*dataset.cv_splits(), dataset.final_split()]
+    return replace(dataset.shape, rows=max(len(split.train) for split in splits if split))
 
 
 def _check_metrics(names: list[str]) -> list[str]:
@@ -119,8 +129,24 @@ def _why_unsuited(space: MethodSpace, metrics: list[str], shape: Shape, conforma
     return space.constraint_violation(space.first_trial(), shape)
 
 
-def draft_plan(options: LaunchOptions) -> Plan:
-    """A plan whose images are not decoded yet, because their cache belongs in the sweep's folder."""
+def _with_defaults(options: LaunchOptions, defaults: dict[str, Any]) -> tuple[LaunchOptions, Conventions]:
+    given = {name for name, value in options.given().items() if value is not None}
+    flags = {name: value for name, value in defaults.items() if name in LaunchOptions.model_fields}
+    conventions = Conventions(**{name: value for name, value in defaults.items() if name not in flags})
+    return options.model_copy(update={name: flags[name] for name in flags.keys() - given}), conventions
+
+
+def draft_plan(
+    as_given: LaunchOptions, defaults: dict[str, Any] | None = None, cuts_test: bool = True
+) -> Plan:
+    """A plan whose images are not decoded yet, because their cache belongs in the sweep's folder.
+
+    Args:
+        as_given: The command's flags.
+        defaults: A stored folder's, in place of today's.
+        cuts_test: False where nothing will be scored, and so no rows are spent on it.
+    """
+    options, conventions = _with_defaults(as_given, defaults or {})
     names = split_commas(options.method)
     if not names:
         raise InputError(f"Say which method to tune: --method all, or any of {', '.join(all_methods())}.")
@@ -146,11 +172,12 @@ def draft_plan(options: LaunchOptions) -> Plan:
     _check_cluster_flags(options, address)
     tracking_uri = resolve_tracking_uri(options.tracking_uri)
 
-    dataset = build_dataset(options.data, options)
+    dataset = build_dataset(options.data, options, conventions, cuts_test)
+    shape = _largest_shape(dataset, options.refit)
     spaces = {name: replace(space, propagation=options.propagation) for name, space in spaces.items()}
     skipped = {}
     for name, space in spaces.items():
-        if reason := _why_unsuited(space, metrics, _largest_shape(dataset, options.refit), options.conformal):
+        if reason := _why_unsuited(space, metrics, shape, options.conformal):
             if space.entry in named:
                 raise InputError(f"{name} cannot run: {reason.rstrip('.')}.")
             skipped[name] = reason.rstrip(".")
@@ -168,4 +195,6 @@ def draft_plan(options: LaunchOptions) -> Plan:
         epochs=options.epochs or default_epochs(len(dataset.train), images=bool(dataset.image)),
         address=None if address == "local" else address,
         tracking_uri=tracking_uri,
+        defaults=defaults or {},
+        as_given=as_given,
     )

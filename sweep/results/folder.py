@@ -28,7 +28,7 @@ def _differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     def shown(side: dict[str, Any], flag: str) -> str:
         # A flag that one side lacks was not given there, so folders outlive the arrival of new flags.
         is_pin, value = flag.startswith("set "), side.get(flag)
-        given = flag in side if is_pin else value not in (None, []) and value is not False
+        given = flag in side if is_pin else value not in (None, [], "") and value is not False
         return json.dumps(value, ensure_ascii=False) if given else "not given"
 
     changed = [flag for flag in before | now if shown(before, flag) != shown(now, flag)]
@@ -39,13 +39,32 @@ def _differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     ]
 
 
+def _stored_settings(ledger: Ledger, plan: Plan) -> dict[str, Any]:
+    """With the flags that an earlier format left out because they had their defaults."""
+    flags = {name.replace("_", "-"): value for name, value in ledger.defaults.items()}
+    absent = [flag for flag in flags.keys() & plan.settings().keys() if ledger.settings.get(flag) is None]
+    return ledger.settings | {flag: flags[flag] for flag in absent}
+
+
 def other_settings(ledger: Ledger, plan: Plan) -> list[str]:
     """What keeps the plan from continuing this ledger."""
-    differences = _differences(ledger.settings, plan.settings())
+    try:
+        plan = plan.under(ledger.defaults)
+    except InputError as error:
+        return [f"under its defaults, the command is refused: {str(error).rstrip('.')}"]
+    differences = _differences(_stored_settings(ledger, plan), plan.settings())
     for name, space in plan.spaces.items():
         if name in ledger.methods and ledger.methods[name].finished:
             differences += _differences(ledger.methods[name].settings, space.settings())
     return differences
+
+
+def defaults_in(folder: Path, plan: Plan) -> dict[str, Any]:
+    """Those of the sweep that the plan continues in this folder. A new sweep has none but today's."""
+    if not (folder / LEDGER).exists():
+        return {}
+    ledger = Ledger.read(folder)
+    return ledger.defaults if ledger.defaults and not other_settings(ledger, plan) else {}
 
 
 def _conflict(folder: Path, plan: Plan) -> str | None:
@@ -148,8 +167,12 @@ def open_ledger(folder: Path, plan: Plan) -> Iterator[Ledger]:
         if conflict := _conflict(folder, plan):
             raise InputError(f"{conflict}. Give another --out.")
         ledger = Ledger.open(folder)
-        if not ledger.has_results and _differences(ledger.settings, plan.settings()):
+        differences = _differences(_stored_settings(ledger, plan), plan.settings())
+        if not ledger.has_results and (differences or ledger.defaults != plan.defaults):
             ledger.begin(plan.title, plan.settings(), plan.dataset.describe())
+        if ledger.defaults != plan.defaults:
+            raise InputError(f"{folder} changed while this sweep was starting. Run the same command again.")
+        ledger.migrate()
         for name, space in plan.spaces.items():
             if name not in ledger.methods or _differences(ledger.methods[name].settings, space.settings()):
                 searched = {key: search.to_json() for key, search in space.searches.items()}

@@ -13,8 +13,9 @@ from methods.core.metrics import as_loss
 from sweep.common.errors import InputError
 from sweep.common.own_files import LEDGER
 from sweep.common.uris import redact
+from sweep.results.migration import FORMAT_1_DEFAULTS
 
-FORMAT = 1
+FORMAT = 2
 STACK = "stack"
 STATES = ("complete", "pruned", "failed")
 
@@ -80,6 +81,9 @@ class Ledger:
         self.folder = folder
         self.id = self.title = ""
         self.settings: dict[str, Any] = {}
+        self.format = FORMAT
+        # The defaults that the sweep began under, where they are not today's.
+        self.defaults: dict[str, Any] = {}
         self.data: dict[str, Any] = {}
         self.methods: dict[str, MethodRecord] = {}
         # What the last launch added to the settings: it shapes the report, not the trials.
@@ -135,6 +139,11 @@ class Ledger:
             "sweep", format=FORMAT, id=self.id or uuid.uuid4().hex, title=title, settings=settings, data=data
         )
 
+    def migrate(self) -> None:
+        """Write down an earlier format's defaults. Its own release then knows to leave the folder alone."""
+        if self.format < FORMAT:
+            self.append("sweep", format=FORMAT, migrated_from=self.format, defaults=self.defaults)
+
     def append(self, event: str, **fields: Any) -> None:
         if fields.get("error"):
             fields["error"] = redact(fields["error"])
@@ -168,16 +177,24 @@ class Ledger:
             return False
         return best is None or (as_loss(self.metric, value), number) < (best.loss(self.metric), best.number)
 
+    def _apply_sweep(self, fields: dict[str, Any]) -> None:
+        self.format = fields["format"]
+        if self.format > FORMAT:
+            raise InputError(f"{self.folder} was written by a newer uqsweep. Upgrade uqsweep to open it.")
+        if "migrated_from" in fields:
+            self.defaults = self.defaults | fields["defaults"]
+            return
+        self.id, self.title, self.settings, self.data = (
+            fields[key] for key in ("id", "title", "settings", "data")
+        )
+        self.methods, self.grown_budget = {}, 0
+        self.defaults = dict(FORMAT_1_DEFAULTS) if self.format == 1 else {}
+
     def _apply(self, fields: dict[str, Any]) -> None:
         event, moment = fields.pop("event"), fields.pop("time")
         self.events += 1
         if event == "sweep":
-            if fields["format"] > FORMAT:
-                raise InputError(f"{self.folder} was written by a newer uqsweep. Upgrade uqsweep to open it.")
-            self.id, self.title, self.settings, self.data = (
-                fields[key] for key in ("id", "title", "settings", "data")
-            )
-            self.methods, self.grown_budget = {}, 0
+            self._apply_sweep(fields)
             return
         if event == "launch":
             self.launch = fields

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -117,6 +118,11 @@ class Mirror:
                 return "a ledger that is damaged, or from a newer uqsweep"
         differences = other_settings(ledger, self._plan)
         return f"a sweep with other settings ({'; '.join(differences)})" if differences else None
+
+    def stored_defaults(self) -> dict[str, Any]:
+        """Those of the sweep in the copy."""
+        with self._refusing("read"), tempfile.TemporaryDirectory(prefix="uqsweep-") as scratch:
+            return parsed(self._copy.ledger_lines(), Path(scratch)).defaults
 
     def prepare(self) -> None:
         """Refuse a store that takes no files, and bring the folder up to a copy that is ahead of it."""

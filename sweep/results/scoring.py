@@ -25,7 +25,7 @@ def validation_views(saved: SavedModel, dataset: Dataset) -> Iterator[tuple[Save
         yield saved, "val", val
         return
     train_folds, val_folds = np.split(dataset.folds, [len(dataset.train)])
-    for fold in np.unique(dataset.folds):
+    for fold in range(dataset.folds.max() + 1):
         # One fold's model has another spread than the mixture, so it needs its own calibration.
         model = calibrated(saved.of_fold(fold), dataset) if saved.conformal_scores else saved.of_fold(fold)
         for split, rows, folds in (("train", dataset.training, train_folds), ("val", val, val_folds)):

@@ -68,6 +68,8 @@ def trial_plan(plan: Plan, seed: int, **changes: Any) -> TrialPlan:
 
 def saved_model(plan: Plan, job: Job, outcome: Outcome) -> SavedModel:
     dataset, count = plan.dataset, len(outcome.models)
+    # After forward folds, the last model alone has learnt from the latest rows.
+    final = count - 1 if count > 1 and dataset.stops_final is not None else None
     parts = [
         Part(
             method=job.method,
@@ -75,7 +77,8 @@ def saved_model(plan: Plan, job: Job, outcome: Outcome) -> SavedModel:
             seed=model.seed,
             shape=model.shape,
             weight=1 / count,
-            fold=fold if count > 1 else None,
+            fold=fold if count > 1 and fold != final else None,
+            only_validates=final not in (None, fold),
         )
         for fold, model in enumerate(outcome.models)
     ]

@@ -65,6 +65,8 @@ def inline_sweep(workdir, monkeypatch):
 
     monkeypatch.setattr("sweep.api.driver.RayExecutor", lambda plan, *_, **__: InProcessExecutor(plan))
     usual = {"data": "table.csv", "target": "y", "method": "mve", "trials": 2, "epochs": 6, "out": "out"}
+    # One split is five times as quick. `folds=None` gives the default.
+    usual["folds"] = 1
     return lambda **flags: sweep.run(**usual | flags)
 
 
@@ -104,6 +106,7 @@ class Launch:
             "y",
             "--out",
             "out",
+            *([] if "--folds" in flags else ["--folds", "1"]),
         ]
         with self._out.open("w") as out, self._err.open("w") as err:
             self.process = subprocess.Popen(

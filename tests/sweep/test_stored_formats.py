@@ -14,6 +14,10 @@ import pandas as pd
 import pytest
 
 import sweep
+from sweep.models.saved_model import SavedModel
+from sweep.planning.options import LaunchOptions
+from sweep.planning.plan import draft_plan
+from sweep.results.ledger import Ledger
 
 STORED = Path(__file__).parent / "stored"
 METHODS = {
@@ -113,10 +117,64 @@ def test_a_stored_sweep_is_extended_on_its_own_split(stored, inline_sweep, witho
     predictions.unlink()
     pins = stored.flags.get("set", []) if method == "mve" else []
 
-    now = inline_sweep(**stored.flags | {"method": method, "trials": 3, "set": pins}).summary
+    now = inline_sweep(
+        **{"folds": None} | stored.flags | {"method": method, "trials": 3, "set": pins}
+    ).summary
 
     assert now["methods"].keys() == set(stored.methods)
     assert now["methods"][method]["trials"]["complete"] == 3
     pd.testing.assert_frame_equal(pd.read_csv(predictions)[["row", "split"]], split)
     for other in set(stored.methods) - {method, "stack"}:
         assert now["methods"][other]["best"]["test"] == stored.summary["methods"][other]["best"]["test"]
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("stored", ["format-1-time", "format-1-replicates"], indirect=True)
+@pytest.mark.parametrize("place", ["out", "default", "storage"])
+def test_a_stored_sweep_is_found_and_migrated_once(stored, place, inline_sweep, without_report, monkeypatch):
+    monkeypatch.setattr("sweep.results.tracker.Tracker._deliver", lambda tracker, last_round: None)
+    flags = {"folds": None} | stored.flags | {"method": "linear", "set": [], "trials": 3}
+    before = Path("out/ledger.jsonl").read_bytes()
+    split = pd.read_csv("out/linear/predictions.csv")[["row", "split"]]
+    folder = Path("sweeps/table-y" if place == "default" else "out")
+    if place == "default":
+        flags["out"] = None
+        shutil.move("out", folder)
+    elif place == "storage":
+        flags["storage"] = "store"
+        shutil.move("out", "store/sweeps/out")
+    untouched = files_in(".")
+
+    planned = inline_sweep(**flags, dry_run=True)
+    assert (planned.folder, planned.summary["data"]) == (folder, stored.summary["data"])
+    assert files_in(".") == untouched
+
+    for _ in range(2):
+        assert inline_sweep(**flags).summary["methods"]["linear"]["trials"]["complete"] == 3
+    lines = (folder / "ledger.jsonl").read_bytes()
+    assert lines.startswith(before)
+    [migration] = [event for event in map(json.loads, lines.splitlines()) if "migrated_from" in event]
+    assert (migration["format"], migration["defaults"]["folds"]) == (2, 1)
+    then, now = (json.loads(before.splitlines()[0])["data"], sweep.load_model(folder, "linear"))
+    assert now.features == list(then["features"])
+    pd.testing.assert_frame_equal(pd.read_csv(folder / "linear/predictions.csv")[["row", "split"]], split)
+
+
+@pytest.mark.parametrize("stored", list(METHODS)[:5], indirect=True)
+def test_a_stored_sweep_encodes_new_trials_as_it_did(stored):
+    options = LaunchOptions.from_keywords(stored.flags | {"method": "linear", "set": []})
+    dataset = draft_plan(options, Ledger.read(Path("out")).defaults).dataset
+    model = SavedModel.read(Path("out/linear/model"))
+    assert (dataset.encoder, dataset.target_scale) == (model.encoder, model.target_scale)
+
+
+@pytest.mark.parametrize("stored", ["format-1-replicates"], indirect=True)
+def test_a_new_setting_begins_a_new_sweep_with_todays_defaults(stored, inline_sweep):
+    flags = stored.flags | {"method": "linear", "set": [], "folds": 4, "dry_run": True}
+    with pytest.raises(sweep.InputError, match="--folds was 1 and is now 4"):
+        inline_sweep(**flags)
+    shutil.move("out", "sweeps/table-y")
+    assert inline_sweep(**flags | {"out": None}).folder == Path("sweeps/table-y-2")

@@ -1,10 +1,21 @@
 from pathlib import Path
 
 from sweep.common.uris import redact
+from sweep.data.dataset import Dataset
 from sweep.planning.plan import Plan
 from sweep.results.ledger import LEDGER
 from sweep.views.terminal.screen import Screen
 from sweep.views.text import duration
+
+
+def _folds_in_words(dataset: Dataset) -> str:
+    count = dataset.options.folds
+    if dataset.stops_final is None:
+        return f"Each trial cross-validates the train and val rows in {count} folds, and mixes their models."
+    return (
+        f"Each trial validates on {count} forward folds of the train and val rows, "
+        "and then trains its model up to the latest of them."
+    )
 
 
 def show_plan(plan: Plan, folder: Path, screen: Screen) -> None:
@@ -25,6 +36,10 @@ def show_plan(plan: Plan, folder: Path, screen: Screen) -> None:
         f"Data: {dataset.name}, predicting {dataset.target!r} from {inputs}. "
         f"Rows: {splits}, split {f'by {rule}' if rule else 'at random'}."
     )
+    if dataset.folds is not None:
+        write(f"  {_folds_in_words(dataset)} For one split, which is quicker, give --folds 1.")
+    if plan.defaults:
+        write("  An earlier release began this sweep, so it keeps its own split, encoding and defaults.")
     if image:
         frames = f", {image.frames} frames of each {image.group!r} together" if image.frames > 1 else ""
         use = (
@@ -51,6 +66,8 @@ def show_plan(plan: Plan, folder: Path, screen: Screen) -> None:
     write(f"{'Resuming' if (folder / LEDGER).exists() else 'Folder:'} {folder}")
     if not options.dry_run:
         return
+    for warning in dataset.leakage_warnings():
+        write(f"Warning: {warning}")
     write(f"MLflow: {redact(plan.tracking_uri)}\n")
     screen.table(["column", "understood as"], dataset.column_roles.items(), prose=(1,))
     for name, space in plan.spaces.items():

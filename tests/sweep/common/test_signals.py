@@ -33,7 +33,9 @@ def test_a_sweep_survives_ctrl_c_sigterm_and_kill(launch, inline_sweep, mlflow_r
         run.wait_until(lambda run=run, before=finished: len(run.events("finish")) > len(before) + 1)
         if number == signal.SIGINT:
             run.wait_until(lambda: Path("out/trials.csv").exists() and len(pd.read_csv("out/trials.csv")))
-            status, _, error = cli(*f"launch --data table.csv --target y --out out {flags} 1000".split())
+            status, _, error = cli(
+                *f"launch --data table.csv --target y --out out --folds 1 {flags} 1000".split()
+            )
             assert (status, "Another sweep is running" in error) == (2, True)
         if number == signal.SIGTERM:
             scratch = terminate_all_but_the_driver(run)
@@ -43,7 +45,10 @@ def test_a_sweep_survives_ctrl_c_sigterm_and_kill(launch, inline_sweep, mlflow_r
             assert run.status() == -signal.SIGKILL
         else:
             assert run.status() == 130, run.stderr
-            assert f"python -m sweep.launch --data table.csv --target y --out out {flags} 1000" in run.stderr
+            assert (
+                f"python -m sweep.launch --data table.csv --target y --out out --folds 1 {flags} 1000"
+                in run.stderr
+            )
             assert "Traceback" not in run.stderr
         assert run.survivors() == []
         assert run.events("finish")[: len(finished)] == finished

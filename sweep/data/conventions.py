@@ -1,0 +1,17 @@
+"""How rows are split and encoded where no flag has a say."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """Only a folder of an earlier format turns any off. Ledgers store these names, so rename none."""
+
+    # Otherwise the split draws from `default_rng(seed)`, with which a user may have shuffled the table.
+    split_has_own_stream: bool = True
+    keeps_replicates_together: bool = True
+    # Otherwise each fold in time trains on all the others, later ones too.
+    folds_run_forward: bool = True
+    # Under folds the val rows train too, so the encoder and the target's scale learn from them.
+    encodes_from_all_folds: bool = True
+    time_is_a_feature: bool = True

@@ -1,0 +1,15 @@
+"""What a folder of an earlier format took for granted. It resumes that way, so that its trials compare."""
+
+from typing import Any
+
+# An entry for each default that has changed since. It names a flag of `launch`, and then holds where the
+# command does not give that flag, or else a field of `sweep.data.conventions.Conventions`.
+FORMAT_1_DEFAULTS: dict[str, Any] = {
+    "folds": 1,
+    "time": "",
+    "split_has_own_stream": False,
+    "keeps_replicates_together": False,
+    "folds_run_forward": False,
+    "encodes_from_all_folds": False,
+    "time_is_a_feature": False,
+}
