@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sweep.common.errors import InputError
-from sweep.tables.cells import fold
+from sweep.tables.names import casefold
 from sweep.tables.table import Table
 
 # Past these, the features take so few values that new rows will repeat them too.
@@ -67,7 +67,7 @@ def _combinations(columns: Iterable[NDArray[Any]], rows: int) -> NDArray[np.int6
 
 def _folded(table: Table, name: str, rows: NDArray[np.intp]) -> NDArray[np.intp]:
     codes, labels = pd.factorize(table.labels(name)[rows])
-    return pd.factorize(np.array([fold(label) for label in labels], object))[0][codes]
+    return pd.factorize(np.array([casefold(label) for label in labels], object))[0][codes]
 
 
 def _comparable(table: Table, name: str, kind: str, rows: NDArray[np.intp]) -> NDArray[Any]:

@@ -80,13 +80,13 @@ from ray import tune
 from methods.bnn_vi import trainable
 
 with cluster.connected(None, 0) as scratch:
-    result = sweep.run(method="bnn_vi", data="table.csv", target="y", trials=2, epochs=4, max_concurrent=1)
+    result = sweep.run(method="bnn_vi", data="table.csv", target="y", trials=2, epochs=4, folds=1, max_concurrent=1)
     assert ray.is_initialized()
     best = result.summary["methods"]["bnn_vi"]["best"]
     assert result.leaderboard.loc[0, "test_crps"] == best["test"]["crps"]
 
     recorded = best["config"] | {"seed": best["seed"], "epochs": 4}
-    own = tune.with_parameters(trainable, data=sweep.load_data("table.csv", target="y"))
+    own = tune.with_parameters(trainable, data=sweep.load_data("table.csv", target="y", folds=1))
     sampled = search_spaces.for_tune("bnn_vi") | {"epochs": 1}
     grid = tune.Tuner(
         own,

@@ -47,7 +47,7 @@ def test_storms_brings_its_roles_and_flags_override_them():
 
 def test_rows_are_split_and_standardised(frame):
     frame.loc[[3, 8], "y"] = np.nan
-    dataset = load_data(frame, target="y", test_fraction=0.25)
+    dataset = load_data(frame, target="y", test_fraction=0.25, folds=1)
     assert json.loads(json.dumps(dataset.describe())) == {
         "rows": 198,
         "dropped_rows": 2,
@@ -68,9 +68,9 @@ def test_rows_are_split_and_standardised(frame):
 def test_spoiling_held_out_rows_changes_nothing_learnt(frame):
     frame["flat"] = 1.0
     frame.loc[::7, "size"] = np.nan
-    clean = load_data(frame, target="y")
+    clean = load_data(frame, target="y", folds=1)
     frame.loc[split_of_rows(clean) != "train"] = [1e6, "new", -1e6, 5.0]
-    spoilt = load_data(frame, target="y")
+    spoilt = load_data(frame, target="y", folds=1)
     assert_array_equal(split_of_rows(spoilt), split_of_rows(clean))
     assert (spoilt.encoder, spoilt.target_scale) == (clean.encoder, clean.target_scale)
     assert spoilt.column_roles["flat"] == "left out: constant in training"
@@ -83,7 +83,7 @@ def test_time_order_keeps_equal_times_together(frame):
     dataset = load_data(frame, target="y", time="day")
     train, val, test = (days[split_of_rows(dataset) == name] for name in ("train", "val", "test"))
     assert train.max() < val.min() <= val.max() < test.min()
-    assert dataset.column_roles["day"] == "time"
+    assert dataset.column_roles["day"] == "time, date"
 
 
 def test_groups_in_time_go_by_their_first_row(frame):
