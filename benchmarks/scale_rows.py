@@ -46,7 +46,7 @@ def main(
     results = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        launch = ("sweep.launch", "--target", "y", "--trials", 1)
+        launch = ("sweep.launch", "--target", "y", "--trials", 1, "--folds", 1)
         if predict_rows and model is None:
             write_rows(folder / "small.csv", 1000, PREDICT_COLUMNS)
             measure(folder, *launch, "--data", "small.csv", "--method", "linear", "--out", "linear")

@@ -49,6 +49,7 @@ def measure(folder: Path, trials: int, slots: int, sleep: float) -> dict[str, ob
         set={"seconds": sleep},
         data=pd.DataFrame(rng.normal(size=(100, 2)), columns=["x", "y"]),
         target="y",
+        folds=1,
         trials=trials,
         cpus_per_trial=(os.cpu_count() or 1) / slots,
         out=out,

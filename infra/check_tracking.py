@@ -76,7 +76,9 @@ def check_sweep(passwords: dict[str, str]) -> None:
     x = np.linspace(-1, 1, 200)
     table = pd.DataFrame({"x": x, "y": x + np.random.default_rng(0).normal(0, 0.1, len(x))})
     table.to_csv("table.csv", index=False)
-    flags = f"--data table.csv --target y --method mve --trials {TRIALS} --epochs 2 --out out --json"
+    flags = (
+        f"--data table.csv --target y --method mve --trials {TRIALS} --epochs 2 --folds 1 --out out --json"
+    )
     summary = json.loads(subprocess.check_output([sys.executable, "-m", "sweep.launch", *flags.split()]))
     best = summary["methods"]["mve"]["best"]
 

@@ -80,7 +80,8 @@ from ray import tune
 from methods.bnn_vi import trainable
 
 with cluster.connected(None, 0) as scratch:
-    result = sweep.run(method="bnn_vi", data="table.csv", target="y", trials=2, epochs=4, folds=1, max_concurrent=1)
+    flags = {"trials": 2, "epochs": 4, "folds": 1, "max_concurrent": 1}
+    result = sweep.run(method="bnn_vi", data="table.csv", target="y", **flags)
     assert ray.is_initialized()
     best = result.summary["methods"]["bnn_vi"]["best"]
     assert result.leaderboard.loc[0, "test_crps"] == best["test"]["crps"]

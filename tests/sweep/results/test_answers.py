@@ -64,9 +64,8 @@ def test_versus_best_is_the_difference_of_test_scores(inline_sweep, metric):
 
 def test_warnings_name_a_leak_copies_a_small_test_set_and_under_coverage(inline_sweep, table):
     leaky = pd.concat([table, table.head(100)]).assign(answer=lambda frame: 2 * frame.y)
-    said = " ".join(
-        inline_sweep(data=leaky, method="deep_ensemble", trials=1, set="ensemble_size=1").summary["warnings"]
-    )
+    flags = {"method": "deep_ensemble", "trials": 1, "set": "ensemble_size=1", "group": ""}
+    said = " ".join(inline_sweep(data=leaky, **flags).summary["warnings"])
     for words in (
         "'answer' looks like a leak",
         "copies in training",

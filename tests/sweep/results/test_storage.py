@@ -40,7 +40,14 @@ def files(folder):
 
 
 def mirror_of(out):
-    flags = FLAGS | {"data": "table.csv", "target": "y", "epochs": 6, "out": out, "storage": "store"}
+    flags = FLAGS | {
+        "data": "table.csv",
+        "target": "y",
+        "epochs": 6,
+        "folds": 1,
+        "out": out,
+        "storage": "store",
+    }
     mirror = mirroring.mirror_for(draft_plan(LaunchOptions.from_keywords(flags)), Path(out), print)
     mirror.prepare()
     return mirror
