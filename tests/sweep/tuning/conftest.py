@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -13,7 +14,19 @@ import pytest
 
 from sweep.tuning.janitor import clear_up
 
-FAKE_HEAD = "f" * 51 + "0" * 5
+# The fake provider knows the head by these.
+FAKE_HEAD, HEAD_TYPE = "f" * 51 + "0" * 5, "ray.head.default"
+WAIT_UNTIL_EMPTY = """
+import sys, time
+from ray.autoscaler.v2.sdk import get_cluster_status
+
+while True:
+    status = get_cluster_status(sys.argv[1])
+    asked = status.resource_demands.cluster_constraint_demand + status.resource_demands.placement_group_demand
+    if len(status.active_nodes + status.idle_nodes) == 1 and not asked:
+        break
+    time.sleep(0.5)
+"""
 
 
 class AutoscalingCluster:
@@ -45,22 +58,26 @@ class AutoscalingCluster:
                 "min_workers": 0,
                 "max_workers": most,
             }
-            for name, (resources, most) in (node_types | {"head": ({"CPU": 0}, 0)}).items()
+            for name, (resources, most) in (node_types | {HEAD_TYPE: ({"CPU": 0}, 0)}).items()
         }
         config = {
             "cluster_name": "test",
             "provider": provider,
-            "head_node_type": "head",
+            "head_node_type": HEAD_TYPE,
             "available_node_types": kinds,
             "max_workers": sum(kind["max_workers"] for kind in kinds.values()),
             "idle_timeout_minutes": 0.25,
+            "cluster_synced_files": [],
+            "initialization_commands": [],
+            "worker_start_ray_commands": [],
+            "file_mounts": {},
+            **{f"{kind}setup_commands": [] for kind in ("", "head_", "worker_")},
         }
         (self.folder / "config.yaml").write_text(json.dumps(config))
         # This file keeps Ray from asking cloud metadata addresses.
         (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
         environment = {
             "HOME": str(self.folder),
-            "RAY_AUTH_MODE": "disabled",
             "RAY_FAKE_CLUSTER": "1",
             "RAY_enable_autoscaler_v2": "1",
             "RAY_CLOUD_INSTANCE_ID": FAKE_HEAD,
@@ -87,14 +104,9 @@ class AutoscalingCluster:
             assert self._head.poll() is None, log.read_text()
             time.sleep(0.2)
 
-    def status(self):
-        from ray.autoscaler.v2.sdk import get_cluster_status
-
-        return get_cluster_status(self.address)
-
-    def workers(self):
-        status = self.status()
-        return len(status.active_nodes + status.idle_nodes) - 1
+    def wait_until_empty(self):
+        """In a process of its own, because Ray reads its token once in each."""
+        subprocess.run([sys.executable, "-c", WAIT_UNTIL_EMPTY, self.address], check=True, timeout=200)
 
     def shut_down(self):
         alive = self._head.poll() is None
@@ -107,8 +119,10 @@ class AutoscalingCluster:
 
 
 @pytest.fixture
-def autoscaling_cluster():
+def autoscaling_cluster(monkeypatch):
     """Takes each node type's name, with its resources and its most nodes."""
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
     with contextlib.ExitStack() as stack:
 
         def start(**node_types):

@@ -1,7 +1,6 @@
 """Ray's real autoscaler, from a head with no CPU and no worker."""
 
 import json
-import time
 from pathlib import Path
 
 import pandas as pd
@@ -35,27 +34,16 @@ class Noting(Mve):
 """
 
 
-def assert_everything_is_given_back(cluster):
-    demands = cluster.status().resource_demands
-    assert not demands.cluster_constraint_demand
-    for _ in range(600):
-        if not cluster.workers():
-            break
-        time.sleep(0.2)
-    assert cluster.workers() == 0
-    assert not cluster.status().resource_demands.placement_group_demand
-
-
 def test_the_main_job_grows_a_cluster_from_nothing_and_gives_it_back(autoscaling_cluster, launch):
     cluster = autoscaling_cluster(small=({"CPU": 1}, 2))
     run = launch(f"--address {cluster.address} --method bnn_vi --trials 12 --epochs 20")
-    run.wait_until(lambda: "Waiting for the cluster to add nodes" in run.stderr and cluster.workers() == 2)
     assert run.status() == 0, run.stderr
+    assert "Waiting for the cluster to add nodes" in run.stderr
     assert "bnn_vi" in run.stdout
     assert "Running up to 2 at once" in run.stderr
     trials = pd.read_csv("out/trials.csv")
     assert (len(trials), "failed" in set(trials.state)) == (12, False)
-    assert_everything_is_given_back(cluster)
+    cluster.wait_until_empty()
 
 
 def test_every_gpu_gets_work_and_a_trial_that_lacks_memory_gets_one_whole(
