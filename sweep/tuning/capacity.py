@@ -59,7 +59,7 @@ class Capacity:
         at_once = min(self.slots, most_wanted)
         if at_once and at_once != self._announced:
             firsts = (self.needs.choices(name, self.nodes, [], at_once)[0] for name in self._plan.spaces)
-            takes = " or ".join(dict.fromkeys(map(str, firsts)))
+            takes = ", or ".join(dict.fromkeys(map(str, firsts)))
             self._say(
                 f"Running up to {at_once} at once: a trial takes {takes}, "
                 f"and Ray has {len(self.nodes)} node(s)."

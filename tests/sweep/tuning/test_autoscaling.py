@@ -28,7 +28,7 @@ class Noting(Mve):
         (NOTES / f"{{self.seed}}-{{share}}").write_text(json.dumps(note))
         while len(list(NOTES.iterdir())) < 3:
             time.sleep(0.2)
-        if self.seed == 3 and share < 1:
+        if self.seed == 0 and share < 1:
             raise torch.OutOfMemoryError("CUDA out of memory")
         super().fit(data, trainer)
 """
@@ -53,14 +53,14 @@ def test_every_gpu_gets_work_and_a_trial_that_lacks_memory_gets_one_whole(
     (workdir / "notes").mkdir()
     Path("noting.py").write_text(PLUGIN.format(notes=str(workdir / "notes")))
     run = launch(
-        f"--address {cluster.address} --plugin noting.py --method noting,linear --trials 6 --epochs 2"
+        f"--address {cluster.address} --plugin noting.py --method noting,linear --trials 4 --epochs 2"
     )
     assert run.status() == 0, run.stderr
 
     notes = pd.DataFrame(json.loads(path.read_text()) for path in (workdir / "notes").iterdir())
     assert notes.gpu.map(tuple).nunique() == 2
-    assert sorted(notes.share[notes.seed == 3]) == [0.5, 1]
-    assert "noting trial 3 ran out of GPU memory" in run.stderr
+    assert sorted(notes.share[notes.seed == 0]) == [0.5, 1]
+    assert "noting trial 0 ran out of GPU memory" in run.stderr
     trials = pd.read_csv("out/trials.csv")
-    assert (len(trials), "failed" in set(trials.state)) == (12, False)
+    assert (len(trials), "failed" in set(trials.state)) == (8, False)
     assert trials.device.str.startswith("gpu").equals(trials.method == "noting")

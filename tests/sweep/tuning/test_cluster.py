@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import socket
 from pathlib import Path
 
@@ -41,7 +42,7 @@ def test_a_long_trial_goes_on_after_its_node_is_killed_and_after_an_interruption
     Path("slow.py").write_text(SLOW_PLUGIN.format(steps=str(workdir / "steps")))
     node = ray_cluster.add_node(num_cpus=1)
     flags = f"--address {ray_cluster.address} --plugin slow.py --method slow --trials 1 --epochs 60"
-    flags += " --no-early-stopping --checkpoint-every 1s"
+    flags += " --no-early-stopping --checkpoint-every 1s --storage store"
     run = launch(flags)
     run.wait_until(lambda: len(steps()) >= 25)
     worker = psutil.Process(int(steps()[-1]))
@@ -55,6 +56,8 @@ def test_a_long_trial_goes_on_after_its_node_is_killed_and_after_an_interruption
     assert run.status() == 130
     assert "slow trial 0 lost its worker" in run.stderr
 
+    # As on a new cluster, whose disk is empty.
+    shutil.rmtree("out")
     again = launch(flags)
     assert again.status() == 0, again.stderr
     assert "goes on from its checkpoint" in again.stderr
