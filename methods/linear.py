@@ -4,12 +4,16 @@
 
 With centred rows and A = XᵀX + I/s², the slopes' mean is A⁻¹Xᵀy, and a new row's target is Student's t with
 n − 1 degrees of freedom and variance E[σ²]·(1 + 1/n + xᵀA⁻¹x).
+
+s is the ratio of a slope to the noise, so no one value suits all tables: too small a one counts the slopes as
+noise. Unless it is given, it maximises the marginal likelihood (MacKay 1992),
+
+    p(y | s) ∝ |s²A|^(−1/2) · S^(−(n − 1)/2),   where S = |y − X·slopes|² + |slopes|²/s².
 """
 
 import torch
 from torch import Tensor, nn
 
-from methods.core.likelihood import MIN_STD
 from methods.core.method import Method
 from methods.core.predictive.student_t import StudentT
 from methods.core.rows import TrialData
@@ -17,6 +21,25 @@ from methods.core.training import Trainer
 from methods.running.trainable import make_trainable
 from search_spaces.linear import LinearConfig
 from search_spaces.space import Shape
+
+# In standard deviations of the target. The features are float32, so no fit is more exact.
+_MIN_STD = 1e-7
+_PRIOR_SCALES = torch.logspace(-2, 7, 181, dtype=torch.float64)
+# 1/s² stays above this share of XᵀX's largest eigenvalue, so that collinear features can be factorised.
+_LEAST_RIDGE = 1e-14
+
+
+def precision_by_evidence(x: Tensor, y: Tensor) -> float:
+    """The 1/s² of the highest marginal likelihood, for centred `x` [rows, features] and `y` [rows]."""
+    eigenvalues, axes = torch.linalg.eigh(x.T @ x)
+    eigenvalues, along_axes = eigenvalues.clamp_min(0), axes.T @ (x.T @ y)
+    precisions = (_PRIOR_SCALES.to(x) ** -2).clamp_min(_LEAST_RIDGE * eigenvalues[-1])
+    slopes = along_axes / (eigenvalues + precisions[:, None])
+    # S is what the widest prior leaves, plus what each narrower one adds. Taken from |y|², it would cancel.
+    least = (y - x @ (axes @ slopes[-1])).square().sum() + precisions[-1] * slopes[-1].square().sum()
+    squares = least + (slopes[-1] - slopes) @ along_axes
+    cost = (eigenvalues / precisions[:, None]).log1p().sum(1) + (len(y) - 1) * squares.log()
+    return float(precisions[cost.argmin()])
 
 
 class Linear(Method[LinearConfig]):
@@ -35,11 +58,12 @@ class Linear(Method[LinearConfig]):
         )
         self.centre, self.intercept = x.mean(0), y.mean()
         x, y = x - self.centre, y - self.intercept
-        precision = self.config.prior_scale**-2
+        scale = self.config.prior_scale
+        precision = precision_by_evidence(x, y) if scale is None else scale**-2
         self.cholesky = torch.linalg.cholesky(x.T @ x + precision * torch.eye(x.shape[1]).to(x))
         self.slopes = torch.cholesky_solve((x.T @ y)[:, None], self.cholesky)[:, 0]
         squares = (y - x @ self.slopes).square().sum() + precision * self.slopes.square().sum()
-        self.noise_variance = (squares / (len(y) - 3)).clamp_min(MIN_STD**2)
+        self.noise_variance = (squares / (len(y) - 3)).clamp_min(_MIN_STD**2)
 
     def predict(self, x: Tensor) -> StudentT:
         x, rows = x - self.centre, self.shape.rows

@@ -10,10 +10,10 @@ class LinearConfig(Config):
 
     function_class = "linear"
 
-    prior_scale: float = tunable(
-        1.0,
+    prior_scale: float | None = tunable(
+        None,
         Range(0.01, 100.0, log=True),
-        "The prior std of each slope, as a multiple of the noise std.",
+        "The prior std of each slope, as a multiple of the noise std. None: by the marginal likelihood.",
         gt=0,
     )
 

@@ -53,7 +53,7 @@ def verdict(summary: dict[str, Any]) -> list[str]:
 
 
 def _edge(value: Any, search: dict[str, Any]) -> str | None:
-    if "low" not in search:
+    if "low" not in search or value is None:
         return None
     low, high = search["low"], search["high"]
     # In a range of a few whole numbers, nearly every value is an edge.
