@@ -7,13 +7,9 @@ import pandas as pd
 from methods.core.metrics import ABSTENTION_METRICS, METRICS
 from sweep.common.files import replace_file
 from sweep.results.ledger import Ledger
+from sweep.tables.write import csv_text
 
 _COLUMNS = ["method", "trial", "state", "seed", "epochs", "seconds", "node", "device", "run_id", "error"]
-
-
-def _as_text(cell: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "@")) else cell
 
 
 def trials_frame(ledger: Ledger) -> pd.DataFrame:
@@ -48,7 +44,5 @@ class TrialsFile:
 
     def write(self) -> None:
         started, self._written_events = time.monotonic(), self._ledger.events
-        frame = trials_frame(self._ledger)
-        frame["error"] = frame["error"].map(_as_text)
-        replace_file(self._ledger.folder / "trials.csv", frame.to_csv(index=False))
+        replace_file(self._ledger.folder / "trials.csv", csv_text(trials_frame(self._ledger)))
         self._next_write = started + 20 * (time.monotonic() - started)

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from itertools import chain
 from pathlib import Path
 
@@ -14,15 +15,26 @@ from sweep.common.errors import InputError
 from sweep.common.files import atomic_write
 from sweep.tables import parquet
 from sweep.tables.delimited import one_byte
+from sweep.tables.numbers import matches
 from sweep.tables.table import Table
 from sweep.tables.text import COMPRESSED
 
 _MOST_SHEET_ROWS = 2**20 - 1
+_MOST_CELL_CHARACTERS = 2**15 - 1
+_SHEET_DIGITS = 15
+_FORMULA_START = r"^[\s\x{a0}\x{feff}]*[-+=@＝＋－＠]"
+# A signed number, perhaps with a unit, or dashes for an empty cell.
+_HARMLESS = (
+    r"(?i)^\s*(?:[-+][$€£¥₹]?[.,]?\d[\d.,' \x{a0}\x{202f}]*(?:e[-+]?\d+)?[\pL%°€$£]*|[-+]inf|-+|\+)\s*$"
+)
+# No leading zeros, which mark a code.
+_WHOLE = rf"-?(?:0|[1-9]\d{{0,{_SHEET_DIGITS - 1}}})"
+_FRACTION = r"(?:\.\d{1,20})?(?:[eE][-+]\d\d)?"
 
 
 def check_format(path: Path) -> None:
     suffix = path.suffix.lower()
-    if suffix in {".xls", ".xlsb", ".xlsm", ".ods", ".json", ".zip", ".zst", ".tar"}:
+    if suffix in {".xls", ".xlsb", ".xlsm", ".ods", ".json", ".zip", ".zst", ".tar", ".dta", ".arff"}:
         raise InputError(f"Cannot write {suffix} files. End the name in .csv, .tsv, .parquet or .xlsx.")
 
 
@@ -45,7 +57,7 @@ def write_table(
             if path.suffix.lower() in parquet.SUFFIXES:
                 parquet.write_frames(frames, partial)
             elif path.suffix.lower() == ".xlsx":
-                _write_workbook(frames, partial, header)
+                _write_workbook(frames, partial, header, like)
             else:
                 _write_text(frames, partial, header, like)
     except OSError as error:
@@ -76,7 +88,25 @@ def _spelled(column: pd.Series, decimal: str) -> pa.Array:
     if column.dtype.kind == "b":
         return pc.if_else(pa.array(column), "True", "False")
     # As objects, because pandas spells a column of moments by what all its cells have in common.
-    return pa.array((column.astype(object) if column.dtype.kind in "mM" else column).astype(str))
+    return _inert(pa.array((column.astype(object) if column.dtype.kind in "mM" else column).astype(str)))
+
+
+def _inert(text: pa.Array) -> pa.Array:
+    """With an apostrophe before each cell that a spreadsheet would run as a formula."""
+    is_harmless = pc.match_substring_regex(text, _HARMLESS)
+    is_formula = pc.and_not(pc.match_substring_regex(text, _FORMULA_START), is_harmless)
+    return pc.if_else(is_formula, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+
+
+def csv_text(frame: pd.DataFrame) -> str:
+    """A small frame as pandas writes it, but with no formulas."""
+
+    def inert(cell: object) -> object:
+        is_suspect = isinstance(cell, str) and not cell[:1].isalnum()
+        return _inert(pa.array([cell]))[0].as_py() if is_suspect else cell
+
+    rows = [[inert(cell) for cell in row] for row in frame.to_numpy(object).tolist()]
+    return pd.DataFrame(rows, columns=[*map(inert, frame)], dtype=object).to_csv(index=False)
 
 
 def _as_lines(columns: list[pa.Array], separator: str) -> bytes:
@@ -100,7 +130,9 @@ def _text_suffix(path: Path) -> str:
     return (Path(path.stem) if path.suffix.lower() in COMPRESSED else path).suffix.lower()
 
 
-def _write_workbook(frames: Iterator[pd.DataFrame], path: Path, header: list[str]) -> None:
+def _write_workbook(
+    frames: Iterator[pd.DataFrame], path: Path, header: list[str], like: Table | None
+) -> None:
     from openpyxl.utils.exceptions import IllegalCharacterError
 
     chunks = []
@@ -108,12 +140,13 @@ def _write_workbook(frames: Iterator[pd.DataFrame], path: Path, header: list[str
         chunks.append(chunk)
         if sum(map(len, chunks)) > _MOST_SHEET_ROWS:
             raise InputError(f"A sheet holds at most {_MOST_SHEET_ROWS:,} rows. Write a .csv or a .parquet.")
-    frame = pd.concat(chunks)
-    # Spreadsheets have no time zones.
-    zoned = frame.select_dtypes("datetimetz").columns
+    is_untyped = bool(like and like.separator)
+    has_points = bool(like and like.separator and like.decimal == ".")
+    columns = pd.concat(chunks, ignore_index=True).items()
+    frame = pd.DataFrame({name: _for_sheet(column, is_untyped, has_points) for name, column in columns})
     with pd.ExcelWriter(path, engine="openpyxl") as writer:
         try:
-            frame.astype(dict.fromkeys(zoned, str)).to_excel(writer, header=header, index=False)
+            frame.to_excel(writer, header=header, index=False)
         except IllegalCharacterError as error:
             raise InputError(
                 "A cell holds a control character, which a sheet cannot. Write a .csv."
@@ -123,3 +156,22 @@ def _write_workbook(frames: Iterator[pd.DataFrame], path: Path, header: list[str
                 # openpyxl takes the text =A1 for a formula, and #N/A for an error.
                 if cell.data_type in "fe":
                     cell.data_type = "s"
+
+
+def _for_sheet(column: pd.Series, is_untyped: bool, has_points: bool) -> pd.Series:
+    """A text file's columns of numbers become numbers, and what a sheet would change becomes text."""
+    is_text = is_untyped and isinstance(column.dtype, pd.StringDtype)
+    if is_text and matches(column, f"(?:{_WHOLE}{_FRACTION if has_points else ''})?").all():
+        return column.mask(column == "").astype(float)
+    if isinstance(column.dtype, pd.DatetimeTZDtype):
+        return column.astype(str)
+    if column.dtype.kind in "fbmM":
+        return column
+    return pd.Series([_sheet_cell(cell) for cell in column.tolist()], dtype=object)
+
+
+def _sheet_cell(cell: object) -> object:
+    if isinstance(cell, str) and len(cell) > _MOST_CELL_CHARACTERS:
+        raise InputError(f"A sheet's cell holds at most {_MOST_CELL_CHARACTERS:,} characters. Write a .csv.")
+    is_long = isinstance(cell, int | Decimal) and len(Decimal(cell).as_tuple().digits) > _SHEET_DIGITS
+    return str(cell) if is_long else cell

@@ -1,3 +1,5 @@
+import csv
+
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
@@ -6,7 +8,7 @@ from openpyxl import load_workbook
 from sweep.common.errors import InputError
 from sweep.tables.options import ReadOptions
 from sweep.tables.read import read_table
-from sweep.tables.write import write_table
+from sweep.tables.write import csv_text, write_table
 
 
 def test_output_is_spelled_like_the_input(tmp_path):
@@ -45,3 +47,34 @@ def test_a_failed_write_leaves_what_was_there(tmp_path):
     with pytest.raises(InputError, match="Cannot write"):
         write_table(pd.DataFrame({"x": [1]}), tmp_path / "out.csv")
     assert [path.name for path in tmp_path.iterdir()] == ["out.csv"]
+
+
+FORMULAS = ["=A1", "@SUM(1)", "+cmd", "-2+3", " =1", "\t=1", "-A1", "+1+cmd|' /C calc'!A0"]
+HARMLESS = ["-5", "+5", "-1.5e-3", "-1,5", "-5%", "-5 kg", "-", "-inf", "a=b", "x"]
+
+
+@pytest.mark.parametrize("dtype", [str, object, "category"])
+def test_no_formula_reaches_a_text_file(tmp_path, dtype):
+    frame = pd.DataFrame({"=name": pd.Series(FORMULAS + HARMLESS, dtype=dtype), "-1": -2.5})
+    write_table(frame, tmp_path / "t.csv")
+    expected = [[cell, "-2.5"] for cell in [f"'{cell}" for cell in FORMULAS] + HARMLESS]
+    for text in ((tmp_path / "t.csv").read_text(), csv_text(frame)):
+        assert list(csv.reader(text.splitlines())) == [["'=name", "-1"], *expected]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64", "Int64", "int64[pyarrow]", object])
+def test_a_workbook_keeps_every_digit_of_an_id(tmp_path, dtype):
+    write_table(pd.DataFrame({"id": pd.Series([2**53 + 1, 7], dtype=dtype)}), tmp_path / "t.xlsx")
+    assert [cell.value for cell in load_workbook(tmp_path / "t.xlsx").active["A"]] == [
+        "id",
+        str(2**53 + 1),
+        7,
+    ]
+
+
+def test_a_text_files_numbers_are_numbers_in_a_workbook(tmp_path):
+    (tmp_path / "in.csv").write_text(f"id,code,x\n{2**53 + 1},007,-1.5\n1,12,\n")
+    table = read_table(tmp_path / "in.csv")
+    write_table(table.cells, tmp_path / "t.xlsx", like=table)
+    rows = list(load_workbook(tmp_path / "t.xlsx").active.values)
+    assert rows[1:] == [(str(2**53 + 1), "007", -1.5), ("1", "12", None)]
