@@ -11,7 +11,7 @@ from cyclopts import Parameter
 from sweep.common.files import is_standard_output
 from sweep.common.flags import INPUT_NOISE, MAIN, OTHER, RESULTS, flag
 from sweep.common.own_files import output_file
-from sweep.tables.options import ReadOptions
+from sweep.tables.options import ReadOptions, RowsToPredict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,7 +65,8 @@ def predict(
 
         load_plugins(plugin)
     saved = read_model(folder, method)
-    source = data, reading or ReadOptions(), saved.encoder.feature_names
+    options = RowsToPredict.of(reading or ReadOptions(), saved.encoder.missing)
+    source = data, options, saved.encoder.feature_names
     chunks = stream_source(*source) if saved.encoder.rows_are_independent else iter([read_source(*source)])
     first = next(chunks)
     output_file(output, [first.path] if first.path else [])

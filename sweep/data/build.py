@@ -28,6 +28,7 @@ from sweep.data.slices import bins, slice_labels
 from sweep.data.sources import read_source
 from sweep.data.split import SPLITS, Ties, assign_splits, own_split
 from sweep.data.times import find_time, joint_times, read_time
+from sweep.tables.spelling import FORMAT_1
 from sweep.tables.table import Table
 
 FEWEST_ROWS = 20
@@ -71,6 +72,8 @@ def build_dataset(
     table = read_source(
         data, options, expected, check_names=lambda head: resolve_names(head, options, built_in)
     )
+    if not conventions.remembers_spelling:
+        table.trained_on = dict.fromkeys(table.columns, FORMAT_1)
     built_in = table.roles(options.split_column) if isinstance(table, NasaTable) else built_in
     # '' turns a default off, and resolves to None like a flag that is absent.
     may_find_time, may_find_replicates = options.time is None, options.group is None

@@ -15,3 +15,5 @@ class Conventions:
     # Under folds the val rows train too, so the encoder and the target's scale learn from them.
     encodes_from_all_folds: bool = True
     time_is_a_feature: bool = True
+    # Otherwise cells are read as `FORMAT_1` spells them, and no value counts as far off or as rounding.
+    remembers_spelling: bool = True

@@ -15,6 +15,7 @@ from sweep.common.errors import InputError, suggest
 from sweep.data.input_std import InputStds, read_stds
 from sweep.images.spec import ImageInput
 from sweep.tables.names import casefold
+from sweep.tables.spelling import FORMAT_1, Spelling
 from sweep.tables.table import Table
 
 MOST_CATEGORIES = 50
@@ -36,6 +37,7 @@ class Numeric(BaseModel):
     high: float
     open_ended: bool = False
     """True of the time of a series, where new rows are expected to lie above `high`."""
+    spelling: Spelling = FORMAT_1
 
     @classmethod
     def fit(cls, name: str, values: NDArray[np.float64]) -> Self:
@@ -246,4 +248,6 @@ class Encoder(BaseModel):
                 "Add or rename columns."
             )
         table.follows_decimal_commas = self.decimal_commas
+        numeric = (feature for feature in self.features if isinstance(feature, Numeric))
+        table.trained_on |= {table.find(feature.name): feature.spelling for feature in numeric}
         return table.with_missing(self.missing)

@@ -62,6 +62,13 @@ def read_stds(
     if not isinstance(source, str):
         return np.full(len(table), source)
     stds = table.numbers(source)
+    trained = table.trained_on.get(table.find(feature))
+    unit, wanted = table.unit(source), trained and trained.unit
+    if wanted is not None and unit not in ("", wanted) and (wanted or unit == "%"):
+        raise InputError(
+            f"Column {table.find(source)!r} of {table.name} is in {unit!r}, and {feature!r} is not. "
+            "Give the std in the feature's own unit."
+        )
     needed = np.arange(len(table)) if rows is None else rows
     if len(wrong := needed[~(stds[needed] >= 0)]):
         row = int(wrong[0])

@@ -188,7 +188,8 @@ def _fit_feature(table: Table, name: str, train: NDArray[np.intp], options: Data
     if len(np.unique(known)) < 2:
         return "constant in training"
     if kind == "date":
-        return Date.fit(name, values, table.date_order(name))
+        date = Date.fit(name, values, table.date_order(name))
+        return date.model_copy(update={"spelling": table.date_spelling(name)})
     if not asked_for and len(np.unique(known)) == len(values) and (known % 1 == 0).all():
         if re.fullmatch(_ROW_ID, name):
             return "identifier-like"
@@ -197,7 +198,7 @@ def _fit_feature(table: Table, name: str, train: NDArray[np.intp], options: Data
     elif not asked_for and re.fullmatch(_ID, name):
         table.note(f"{name!r} is named like an identifier. If it is one, give it to --group or --drop.")
     point_out_sentinels(table, name, known)
-    return Numeric.fit(name, values)
+    return Numeric.fit(name, values).model_copy(update={"spelling": table.number_spelling(name, known)})
 
 
 def _fit_categorical(table: Table, name: str, train: NDArray[np.intp], asked_for: bool) -> Categorical | str:

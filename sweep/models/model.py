@@ -25,7 +25,7 @@ from sweep.models.predictor import Predictor
 from sweep.models.request import PredictionRequest
 from sweep.models.saved_model import PREDICTION_COLUMNS, SavedModel
 from sweep.models.uncertain_inputs import NoisePlan, NoiseRequest, plan_noise
-from sweep.tables.options import ReadOptions
+from sweep.tables.options import RowsToPredict
 from sweep.tables.table import Table
 
 
@@ -90,14 +90,14 @@ class Model:
         request = PredictionRequest.checked(level, quantiles, exceeds)
         input_std = input_std.to_dict() if isinstance(input_std, pd.Series) else input_std
         noise = NoiseRequest(input_std, propagation, input_covariance, input_degrees_of_freedom)
-        table = read_source(data, ReadOptions(), self.features)
+        table = self._read(data)
         answers = self.answer(table, request, plan_noise(self._saved, table, noise))
         warn_of(table.notes)
         return answers.set_axis(data.index) if isinstance(data, pd.DataFrame) else answers
 
     def sample(self, data: pd.DataFrame | str | Path, count: int = 100, seed: int = 0) -> NDArray[np.float64]:
         """Draws of the target, [rows, count], independent between rows. --conformal does not change them."""
-        table = read_source(data, ReadOptions(), self.features)
+        table = self._read(data)
         encoded = self._encode(self._predictor.noise.encoder, table)
         warn_of(table.notes)
         rng = np.random.default_rng(seed)
@@ -130,6 +130,9 @@ class Model:
         frame = pd.DataFrame(self._predictor.tabulate(self._encode(encoder, table), columns_of, noise))
         frame = frame.reindex(columns=[*PREDICTION_COLUMNS, *request.quantiles, *request.thresholds])
         return frame.assign(outside_training=encoder.outside_training(table))
+
+    def _read(self, data: pd.DataFrame | str | Path) -> Table:
+        return read_source(data, RowsToPredict(missing=self._saved.encoder.missing), self.features)
 
     def _encode(self, encoder: Encoder, table: Table) -> Rows:
         rows, image = encoder.transform(table), encoder.image

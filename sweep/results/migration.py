@@ -12,4 +12,5 @@ FORMAT_1_DEFAULTS: dict[str, Any] = {
     "folds_run_forward": False,
     "encodes_from_all_folds": False,
     "time_is_a_feature": False,
+    "remembers_spelling": False,
 }

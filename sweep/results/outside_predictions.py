@@ -28,6 +28,10 @@ def _read_columns(table: Table) -> dict[str, Column]:
 
 
 def _check(table: Table, columns: dict[str, Column]) -> None:
+    units = {name: table.unit(name) for name in columns}
+    if len(set(units.values()) - {""}) > 1 or ("%" in units.values() and "" in units.values()):
+        listed = ", ".join(f"{name} has {unit or 'none'}" for name, unit in units.items())
+        raise InputError(f"The columns of {table.name} differ in their units: {listed}. Use one for all.")
     has_y = ~np.isnan(columns["y"])
     faults = {f"{name} is empty": np.isnan(values) for name, values in columns.items()}
     if "std" in columns:

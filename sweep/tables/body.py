@@ -17,6 +17,8 @@ from sweep.tables.rows import Block, Row, grid_of, in_chunks, rows_like, rows_of
 
 _HEAD_ROWS = 400
 _TAIL_ROWS = 600
+_SHORT = "{:,} row(s) end early, first line {}. Their last cells are taken as empty."
+_REMARK = "{:,} row(s) have a remark after the last column, first line {}. It is left out."
 
 
 class Body:
@@ -40,14 +42,12 @@ class Body:
         self.width = len(self._model.cells)
         self.unused = {at for at in range(self.width) if not (self.header and self.header[at].strip())}
         """The columns with no name and, so far, no cell."""
-        self._short_count, self._first_short_line = 0, 0
+        # For each way in which rows were evened: how many, and the first one's line.
+        self._evened_rows: dict[str, tuple[int, int]] = {}
 
     @property
     def notes(self) -> list[str]:
-        if not self._short_count:
-            return self._layout.notes
-        short = f"{self._short_count:,} row(s) end early, first line {self._first_short_line}."
-        return [*self._layout.notes, f"{short} Their last cells are taken as empty."]
+        return [*self._layout.notes, *(note.format(*found) for note, found in self._evened_rows.items())]
 
     def chunks(self) -> Iterator[pa.Table]:
         """Grids of the rows of data."""
@@ -66,7 +66,7 @@ class Body:
     def _blocks_with_footer_known(self) -> Iterator[Block]:
         """A block waits until enough rows have followed, because the last ones may be totals or remarks."""
         held, count = deque[Block](), 0
-        for block in filter(lambda block: block.size, self._blocks):
+        for block in filter(lambda block: block.size or block.blanks, self._blocks):
             held.append(block)
             count += block.size
             while count - held[0].size >= _TAIL_ROWS:
@@ -92,6 +92,12 @@ class Body:
         if is_doubtful.any():
             doubtful, grid = sorted(doubtful + rows_of(grid.filter(is_doubtful))), grid.filter(~is_doubtful)
         rows = layout.data_among(doubtful)
+        rows += [
+            Row(line, [""] * self.width)
+            for line, is_spelled_out in block.blanks.items()
+            if (is_spelled_out or self.width == 1) and layout.keeps_blank(line, is_spelled_out)
+        ]
+        rows.sort()
         evened = [self._evened(row) for row in rows]
         if evened or length != self.width:
             columns = [pa.array([row[at] for row in evened], pa.large_string()) for at in range(self.width)]
@@ -111,11 +117,15 @@ class Body:
             return row.cells
         if self._row_names_error:
             raise self._row_names_error
-        if any(map(str.strip, row.cells[self.width :])) or (self.separator == " " and length < self.width):
+        is_long = any(map(str.strip, row.cells[self.width :]))
+        if is_long and not self._layout.ends_in_remark(row, self.width):
             raise self._uneven(row)
-        if any(map(str.strip, self._model.cells[length:])):
-            self._short_count += 1
-            self._first_short_line = self._first_short_line or row.line
+        if self.separator == " " and length < self.width:
+            raise self._uneven(row)
+        if is_long or any(map(str.strip, self._model.cells[length:])):
+            note = _REMARK if is_long else _SHORT
+            count, first_line = self._evened_rows.get(note, (0, row.line))
+            self._evened_rows[note] = count + 1, first_line
         return row.cells[: self.width] + [""] * (self.width - length)
 
     def _uneven(self, row: Row) -> InputError:

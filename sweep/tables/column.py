@@ -1,13 +1,13 @@
 """One column's cells: which are empty, what most of them hold, and what they show of their spelling."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sweep.tables import dates, numbers
+from sweep.tables import dates, durations, numbers
 
 
 class Column:
@@ -28,7 +28,30 @@ class Column:
     @cached_property
     def filled(self) -> pd.Series:
         """The text of the cells that are not empty."""
-        return self.text[~self._is_empty(self.text, numbers.EMPTY_NUMBERS)]
+        return self.text[~self._is_empty(self.text, numbers.EMPTY_NUMBERS | numbers.STARS)]
+
+    @cached_property
+    def _coded(self) -> tuple[NDArray[np.intp], pd.Series]:
+        """Each row's place among the distinct texts, and those."""
+        if not isinstance(self.cells.dtype, pd.StringDtype):
+            codes, distinct = self.text.factorize()
+            return codes, pd.Series(distinct)
+        # Quicker than stripping every cell.
+        codes, padded = self.cells.factorize(use_na_sentinel=False)
+        merged, distinct = padded.astype(str).fillna("").str.strip().factorize()
+        return merged[codes], pd.Series(distinct)
+
+    @cached_property
+    def duration_unit(self) -> str | None:
+        """None unless the cells are durations. "5 min" in every cell is a number with a unit."""
+        if self.cells.dtype.kind == "m" or pd.api.types.infer_dtype(self.cells) == "timedelta":
+            return durations.SECONDS
+        if self.plain is not None:
+            return None
+        distinct = self._coded[1]
+        distinct = distinct[~self._is_empty(distinct, numbers.EMPTY_NUMBERS | numbers.STARS)]
+        unit = durations.unit_of(distinct)
+        return unit if unit and not numbers.fits(numbers.bare(distinct)[0]).all() else None
 
     @cached_property
     def written(self) -> pd.Series:
@@ -59,15 +82,21 @@ class Column:
             values[np.isclose(values, marker, rtol=1e-7, atol=0)] = np.nan
         return values
 
-    def labels(self) -> NDArray[np.object_]:
-        codes, distinct = self.text.factorize()
-        text = pd.Series(distinct).str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True)
-        return text.mask(self._is_empty(text, numbers.EMPTY_LABELS), "").to_numpy(object)[codes]
+    def labels(self, kept: Collection[str] = ()) -> NDArray[np.object_]:
+        codes, distinct = self._coded
+        text = distinct.str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True)
+        is_kept = text.isin([word for word in kept if word.lower() not in self._missing_words])
+        return text.mask(self._is_empty(text, numbers.EMPTY_LABELS) & ~is_kept, "").to_numpy(object)[codes]
 
-    def kind(self, rows: NDArray[np.intp] | None) -> str:
+    def kind(self, rows: NDArray[np.intp] | None, is_format_1: bool = False) -> str:
+        """Format 1 took durations, compact times and columns of marked numbers for text."""
         if self.plain is not None:
             return "empty" if np.isnan(self.plain if rows is None else self.plain[rows]).all() else "numeric"
-        counts = (self.text if rows is None else self.text[self.text.index.isin(rows)]).value_counts()
+        codes, distinct = self._coded
+        counts = pd.Series(
+            np.bincount(codes if rows is None else codes[rows], minlength=len(distinct)), distinct
+        )
+        counts = counts[counts > 0]
         counts = counts[~self._is_empty(pd.Series(counts.index), numbers.EMPTY_NUMBERS).to_numpy()]
         if counts.empty:
             return "empty"
@@ -79,9 +108,14 @@ class Column:
             # Many readings beside one frequent word, such as "<LOD", are still a column of numbers.
             return counts[fit].sum() >= counts.sum() / 2 or fit.mean() > 0.5
 
-        if mostly(numbers.fits(numbers.bare(distinct)[0])):
+        is_number = numbers.fits(numbers.bare(distinct)[0])
+        if is_format_1:
+            is_number &= ~numbers.matches(distinct, f".*{numbers.QUALITY_MARK}")
+        if mostly(is_number):
+            return "categorical" if not is_number.all() and numbers.are_codes(counts) else "numeric"
+        if not is_format_1 and self.duration_unit:
             return "numeric"
-        if mostly(dates.fits(distinct)):
+        if mostly(dates.fits(distinct if is_format_1 else dates.with_separators(distinct))):
             return "date"
         # "5 m" and "7 km" cannot be read, but neither may they pass for categories.
         return "numeric" if len(distinct) > 10 and mostly(numbers.have_units(distinct)) else "categorical"

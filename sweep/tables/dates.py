@@ -4,6 +4,8 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sweep.tables.numbers import matches
@@ -20,6 +22,14 @@ DATE = "|".join([_YEAR_FIRST, _YEAR_LAST, _NAMED, _NAMED_SHORT, _CLOCK])
 # Not part of DATE, by which the header is found: they often name the columns of a wide table.
 _MONTH_AND_YEAR = r"(0?[1-9]|1[0-2])[-/]((?:19|20)\d\d)"
 _QUARTER = r"((?:19|20)\d\d)[- ]?q([1-4])|q([1-4])[- ]((?:19|20)\d\d)"
+_COMPACT = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)[T:_ -]([0-2]\d):?([0-5]\d)(?::?([0-5]\d(?:\.\d+)?))?"
+_SHORT_YEAR = rf"(?i)^(?P<before>\d\d?[-/. ](?:\d\d?|{_MONTH})[-/. ])(?P<year>\d\d)(?P<after>{_TIME})$"
+_OFFSET = (
+    r"(?i):\d\d(?:\.\d+)?(?: ?[ap]m)? ?"
+    r"(?:Z|(?:UTC|GMT)|(?:UTC|GMT)?(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)$"
+)
+# Spreadsheets' century for two-digit years, and how far ahead of a table's last year new rows may lie.
+_USUAL_FIRST_YEAR, _YEARS_AHEAD = 1930, 10
 
 
 def fits(text: pd.Series) -> NDArray[np.bool_]:
@@ -32,7 +42,7 @@ def order_matters(text: pd.Series) -> bool:
 
 
 def customary_order(text: pd.Series) -> str | None:
-    """Nobody writes the month first with dots."""
+    """Hardly anybody writes the month first with dots."""
     return "dmy" if text[_year_last(text).index].str.match(r"\d+\.").all() else None
 
 
@@ -57,6 +67,54 @@ def parse(text: pd.Series, order: str | None) -> NDArray[np.float64]:
     text = text.mask(text.str.fullmatch(_CLOCK, case=False), "1970-01-01 " + text)
     moments = pd.to_datetime(text, format="mixed", utc=True, errors="coerce")
     return (moments - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds().to_numpy(float)
+
+
+def with_separators(text: pd.Series) -> pd.Series:
+    """20240131:0630 as 2024-01-31 06:30:00, and GMT+9, whose sign pandas would reverse, as +9."""
+    text = text.str.replace(_COMPACT, r"\1-\2-\3 \4:\5:\6", regex=True)
+    text = text.str.replace(r"(:\d\d):($|[^\d])", r"\1:00\2", regex=True)
+    return text.str.replace(r"(?:UTC|GMT)([-+])", r"\1", regex=True)
+
+
+def are_clocks(text: pd.Series) -> NDArray[np.bool_]:
+    return matches(text, f"(?i){_CLOCK}")
+
+
+def offsets(text: pd.Series) -> NDArray[np.float64]:
+    """Each cell's seconds ahead of UTC, or NaN if it does not say."""
+    parts = _extract(text, _OFFSET)
+    hours, minutes = (parts[name].replace("", "0").astype(float) for name in ("hours", "minutes"))
+    return np.where(parts["sign"] == "-", -60, 60) * (60 * hours + minutes).to_numpy()
+
+
+def first_year(text: pd.Series) -> int:
+    """The start of the century that holds these dates and some years after them."""
+    short = _extract(text, _SHORT_YEAR)["year"].dropna().unique().astype(int)
+    years = np.sort(_USUAL_FIRST_YEAR + (short - _USUAL_FIRST_YEAR) % 100)
+    if len(years) > 1 and years[0] + 100 - years[-1] < min(np.diff(years).max(), 4):
+        # They run on across that century's end, so it is cut at their widest gap instead.
+        start = years[np.diff(years).argmax() + 1]
+        start -= 100 * (years[years < start].max() >= _USUAL_FIRST_YEAR + _YEARS_AHEAD)
+        years = start + (years - start) % 100
+    if not len(years):
+        years = _extract(text, r"(?P<year>(?:1[6-9]|2[01])\d\d)")["year"].dropna().unique().astype(int)
+    if not len(years):
+        return _USUAL_FIRST_YEAR
+    earliest = years.max() - 99
+    return int(max(earliest, min(max(_USUAL_FIRST_YEAR, earliest + _YEARS_AHEAD), years.min())))
+
+
+def with_centuries(text: pd.Series, first_year: int) -> pd.Series:
+    parts = _extract(text, _SHORT_YEAR).dropna()
+    years = first_year + (parts["year"].astype(int) - first_year) % 100
+    return (parts["before"] + years.astype(str) + parts["after"]).reindex(text.index).fillna(text)
+
+
+def _extract(text: pd.Series, pattern: str) -> pd.DataFrame:
+    """`str.extract` for named groups, many times faster. A group that took no part is ""."""
+    found = pc.extract_regex(pa.array(text, pa.large_string()), pattern)
+    groups = {field.name: pd.array(pc.struct_field(found, field.name), dtype=str) for field in found.type}
+    return pd.DataFrame(groups, text.index)
 
 
 def _first_day(quarter: re.Match[str]) -> str:

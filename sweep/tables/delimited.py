@@ -18,13 +18,15 @@ from sweep.tables import limits
 from sweep.tables.names import casefold
 from sweep.tables.options import ReadOptions
 from sweep.tables.rows import Block, Row, grid_of, rows_like, rows_of
-from sweep.tables.text import read_blocks
+from sweep.tables.text import count_lines, read_blocks
 
 _SEPARATORS = [",", ";", "\t", "|"]
 _SAMPLE_LINES = 300
 # pyarrow pays for each column of each block, so a wide table gets longer blocks.
 _CHARACTERS_PER_COLUMN = 2000
 _LONGEST_QUOTED_CELL = 2**20
+_LONGEST_SAMPLE_LINE = 20_000
+_TIMESTAMP = re.compile(r"\S+ \d\d?:\d\d[\d:.+Z-]*(?: [AP]M)?")
 _OPEN_QUOTE = r'"(?:[^"]++|"")*+'
 _LINE_END = r"\r\n?|\n"
 
@@ -38,7 +40,7 @@ class DelimitedFile:
     """One pass over a text file. A separator of " " is any run of spaces and tabs."""
 
     def __init__(self, path: Path, options: ReadOptions, expected: Sequence[str]) -> None:
-        lines, rest = _first_lines(read_blocks(path))
+        lines, rest = _first_lines(read_blocks(path), path.name)
         separator = options.separator
         hint = re.fullmatch(r'"?sep=([^"\r])"?\s*', lines[0]) if lines else None
         if hint:
@@ -48,6 +50,7 @@ class DelimitedFile:
         self.separator = separator or _find_separator(lines[top : top + _SAMPLE_LINES], expected, path.name)
         self._name, self._line = path.name, top + 1
         self._comments = [] if options.header_row == 0 else lines[:top]
+        self._lists_blanks = options.keeps_every_row
         self._texts = chain(["".join(lines[top:])], rest)
         self._is_padded = f'{self.separator} "' in "".join(lines)
         self._inside_cell = rf"[^{re.escape(self.separator)}\r\n]"
@@ -105,8 +108,8 @@ class DelimitedFile:
         is_regular = np.ones(len(cells) + len(others), bool)
         is_regular[places] = False
         heights = np.ones(len(is_regular), np.int64)
-        if '"' in text and len(heights) != _count_lines(text):
-            heights[places] = [_count_lines(other.text) for other in others]
+        if '"' in text and len(heights) != count_lines(text):
+            heights[places] = [count_lines(other.text) for other in others]
             for column in cells.columns:
                 heights[is_regular] += pc.count_substring_regex(column, _LINE_END).to_numpy()
         lines = first_line + heights.cumsum() - heights
@@ -119,7 +122,13 @@ class DelimitedFile:
             alike, _ = self._parse("\n".join(texts.values()), length)
             ragged += rows_of(_without_blanks(grid_of(alike.columns, list(texts))))
         grid = _without_blanks(grid_of(cells.columns, lines[is_regular]))
-        return Block(grid, sorted(ragged)), int(heights.sum())
+        blanks = {}
+        if self._lists_blanks and len(grid) + len(ragged) < len(lines):
+            spelled = re.split(_LINE_END, text)
+            filled = np.append(grid["line"].to_numpy(), [row.line for row in ragged])
+            for line in lines[~np.isin(lines, filled)].tolist():
+                blanks[line] = any(mark in spelled[line - first_line] for mark in (self.separator, '"'))
+        return Block(grid, sorted(ragged), blanks), int(heights.sum())
 
     def _parse(self, text: str, width: int) -> tuple[pa.Table, list[pyarrow.csv.InvalidRow]]:
         """The rows that are empty or have `width` cells, and the others, which are numbered from 2."""
@@ -160,7 +169,7 @@ class DelimitedFile:
         return [] if ": " in comment else rows_of(block.grid)
 
 
-def _first_lines(blocks: Iterator[str]) -> tuple[list[str], Iterator[str]]:
+def _first_lines(blocks: Iterator[str], name: str) -> tuple[list[str], Iterator[str]]:
     """The lines from which the separator is judged, and the text after them."""
     lines, content = [], 0
     for block in blocks:
@@ -170,16 +179,16 @@ def _first_lines(blocks: Iterator[str]) -> tuple[list[str], Iterator[str]]:
             content += _is_content(line)
             if content == _SAMPLE_LINES:
                 return lines, chain([stream.read()], blocks)
+            if len(lines) - content > limits.MOST_BLANK_TOP_LINES:
+                raise InputError(
+                    f"{name} has more than {limits.MOST_BLANK_TOP_LINES:,} blank lines or comments among "
+                    "its first rows, which is the limit. Remove them."
+                )
     return lines, blocks
 
 
 def _is_content(line: str) -> bool:
     return bool(line.strip()) and not line.startswith("#")
-
-
-def _count_lines(text: str) -> int:
-    lone_returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
-    return text.count("\n") + lone_returns + (text[-1] not in "\r\n")
 
 
 def _without_blanks(grid: pa.Table) -> pa.Table:
@@ -191,7 +200,10 @@ def _find_separator(lines: list[str], expected: Sequence[str], name: str) -> str
     lines = [line.strip(" \r\n") for line in lines if _is_content(line)]
     if not lines:
         return ","
-    limits.check_columns(name, max(map(max(lines, key=len).count, _SEPARATORS)) + 1)
+    longest = max(lines, key=len)
+    limits.check_columns(name, max(map(longest.count, _SEPARATORS)) + 1)
+    if not any(separator in longest for separator in _SEPARATORS):
+        limits.check_columns(name, len(longest.split()))
     separator = _separator_between(expected, lines[:50])
     if separator:
         return separator
@@ -200,6 +212,9 @@ def _find_separator(lines: list[str], expected: Sequence[str], name: str) -> str
 
     # The later lines are clear of titles. A few are enough, and the detector is slow on many.
     sample = lines[len(lines) // 2 :][-20:] if len(lines) > 10 else lines
+    if len(sample) > 1 and " " not in lines[0] and all(map(_TIMESTAMP.fullmatch, sample[1:])):
+        return _absent_separator(lines)
+    sample = [line[:_LONGEST_SAMPLE_LINE] for line in sample]
     dialect = Detector().detect(re.sub("[ \0]+", " ", "\n".join(sample)), delimiters=[*_SEPARATORS, " "])
     return dialect.delimiter if dialect and dialect.delimiter else ","
 
@@ -217,4 +232,12 @@ def _separator_between(expected: Sequence[str], lines: list[str]) -> str | None:
     if hits[best[0]]:
         return best[0] if len(best) == 1 else None
     spaced = (line for line in lines if " " in line and not any(other in line for other in _SEPARATORS))
-    return " " if any(wanted & set(casefold(line).split()) for line in spaced) else None
+    if any(wanted & set(casefold(line).split()) for line in spaced):
+        return " "
+    return _absent_separator(lines) if wanted == {casefold(lines[0]).strip('"')} else None
+
+
+def _absent_separator(lines: list[str]) -> str:
+    """For a table of one column, whose cells may hold spaces or commas."""
+    unquoted = re.sub('"[^"]*"', "", "".join(lines))
+    return next((separator for separator in _SEPARATORS if separator not in unquoted), ",")

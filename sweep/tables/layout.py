@@ -10,12 +10,13 @@ from statistics import median_high
 from sweep.common.errors import InputError
 from sweep.tables.dates import DATE
 from sweep.tables.names import casefold
-from sweep.tables.numbers import EMPTY_NUMBERS
+from sweep.tables.numbers import EMPTY_NUMBERS, QUALITY_MARK, STARS
 from sweep.tables.options import ReadOptions
 from sweep.tables.rows import Row
 
 _SAMPLE = 300
-_VALUE = re.compile(rf"[-+−($€£]*[.,]?\d[\d.,'\s]*(?:e[-+]?\d+)?[-)%€]?|[-+]?inf|{DATE}", re.IGNORECASE)
+_NUMBER = rf"[-+−($€£]*[.,]?\d[\d.,'\s]*(?:e[-+]?\d+)?(?:[-)%€]|{QUALITY_MARK})?"
+_VALUE = re.compile(rf"{_NUMBER}|[-+]?inf|{DATE}", re.IGNORECASE)
 _SUMMARY = re.compile(r"(?:grand )?(?:totals?|sum|mean|average)\s*:?", re.IGNORECASE)
 
 
@@ -23,7 +24,8 @@ class _Shape:
     """What the rows of data look like, judged from a sample's later rows, below any title."""
 
     def __init__(self, sample: list[Row], missing: Sequence[str]) -> None:
-        self.empty = EMPTY_NUMBERS | {marker.lower() for marker in missing if not _VALUE.fullmatch(marker)}
+        words = {marker.lower() for marker in missing if not _VALUE.fullmatch(marker)}
+        self.empty = EMPTY_NUMBERS | STARS | words
         self.later = sample[len(sample) // 2 :][-60:]
         columns = list(zip_longest(*(row.cells for row in self.later), fillvalue=""))
         kinds = [[self.kind(cell) for cell in column] for column in columns]
@@ -67,7 +69,9 @@ class _Shape:
     def is_units(self, row: Row) -> bool:
         words = self.count(row, "word")
         with_digits = sum(bool(re.search(r"(?<![\w^*-])\d", cell)) for cell in row.filled)
-        return words > with_digits or all(re.fullmatch(r"[-=]+", cell) for cell in row.filled)
+        # The RDB format gives each column's width and type, as 5s or 8n.
+        are_widths = words > 0 and all(re.fullmatch(r"\d+[dnsDNS]", cell) for cell in row.filled)
+        return words > with_digits or are_widths or all(re.fullmatch(r"[-=]+", cell) for cell in row.filled)
 
     def _is_numbered(self, row: Row) -> bool:
         """Columns named by years over other values, or 0, 1, 2 as pandas names them."""
@@ -106,6 +110,8 @@ class Layout:
         self.first_line = head[first].line if first < len(head) else math.inf
         self.last_line = math.inf
         """To be set from `find_last_line`, once the file's end is known."""
+        self._top_line = head[first - 1].line if first else 0
+        self._keeps_every_row, self._has_footer = options.keeps_every_row, False
         self._shape, self._was_given = shape, options.header_row is not None
         self._skipped = Counter[str]()
         self._first_skipped: dict[str, Row] = {}
@@ -114,8 +120,22 @@ class Layout:
         """The line of the last row of data, above any totals and remarks."""
         at = len(last_rows) - 1
         while at > 0 and last_rows[at].line > self.first_line and _is_footer(last_rows, at, self._shape):
+            if self._keeps_every_row and not _cannot_be_data(last_rows, at, self._shape):
+                break
             at -= 1
+        self._has_footer = at < len(last_rows) - 1
         return last_rows[at].line
+
+    def keeps_blank(self, line: int, is_spelled_out: bool) -> bool:
+        """Whether a row of empty cells is owed a prediction."""
+        is_inside = line < self.last_line or (is_spelled_out and not self._has_footer)
+        return self._keeps_every_row and line > self._top_line and is_inside
+
+    def ends_in_remark(self, row: Row, width: int) -> bool:
+        """Whether only words, such as Provisional, follow the last column's number: no cell has moved."""
+        last, *extra = (self._shape.kind(cell) for cell in row.cells[width - 1 :])
+        is_in_place = width - 1 in self._shape.value_columns and last != "word"
+        return is_in_place and "word" in extra and "value" not in extra
 
     def reason_to_skip(self, row: Row) -> str | None:
         if row.line < self.first_line:
@@ -174,6 +194,14 @@ def _find_header(sample: list[Row], shape: _Shape, expected: Sequence[str]) -> R
         if (by_look or by_name) and rank > best_rank:
             best, best_rank = row, rank
     return best
+
+
+def _cannot_be_data(rows: list[Row], at: int, shape: _Shape) -> bool:
+    """Of a seeming footer: it has a word where numbers belong, reads as prose, or is short and set apart."""
+    row = rows[at]
+    is_prose = ":" in row.filled[0] or (len(row.filled) == 1 and len(row.filled[0].split()) > 3)
+    is_apart = len(row.cells) < shape.length and not row.follows(rows[at - 1])
+    return shape.count(row, "word") > 0 or is_prose or is_apart
 
 
 def _is_footer(rows: list[Row], at: int, shape: _Shape) -> bool:

@@ -11,11 +11,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 EMPTY_LABELS = frozenset({"", "?", "na", "n/a", "nan", "null", "<na>", "#n/a"})
+# Namibia, sodium and two names, where they are categories.
+ALSO_NAMES = ("NA", "Na", "na", "Nan", "Null")
 # Among labels these may mean something, as in a garage type of "none".
 EMPTY_NUMBERS = EMPTY_LABELS | {
     *("-", "--", "---", "–", "—", ".", "..", "...", "…", "n.a.", "-nan", "nat", "none", "missing", "\\n"),
     *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 }
+
+# Fortran fills a field with stars, and so do weather services. Elsewhere they may be ratings.
+STARS = frozenset("*" * count for count in range(1, 25))
+QUALITY_MARK = "[*#†‡]+"
 
 _GAP = " '’\u00a0\u202f\u2009"
 _CURRENCY = "$€£¥₹"
@@ -37,9 +43,11 @@ _RESPELLINGS = {
     # Spreadsheets' two ways of keeping a number as text.
     r"""^(?:="(.*)"|'(.*))$""": r"\1\2",
     "−|^–": "-",
+    rf"(\d) ?{QUALITY_MARK}$": r"\1",
     # Fortran's exponent.
     r"(\.\d*)[dD]([+-]\d+)$": r"\1e\2",
 }
+_BOUND = re.compile(r"[<>≤≥].+|[\d.,]+\+")
 _MULTIPLIERS = {"k", "K", "M", "B", "bn", "mn"}
 
 
@@ -88,6 +96,19 @@ def bare(text: pd.Series) -> tuple[pd.Series, str]:
 
 def have_units(text: pd.Series) -> NDArray[np.bool_]:
     return np.array([_UNIT.fullmatch(cell) is not None for cell in text.tolist()], bool)
+
+
+def is_bound(cell: str) -> bool:
+    return _BOUND.fullmatch(cell) is not None
+
+
+def are_codes(counts: pd.Series) -> bool:
+    """Whether the cells that `counts` tallies are a few repeated labels, such as 1, 2, 5a or 3+."""
+    distinct = pd.Series(counts.index)
+    is_lettered = matches(distinct, r"\d+(?:[A-Za-z]{1,2}|\+)|[A-Za-z]\d+")
+    is_lettered &= ~matches(distinct, rf"\d+(?:{'|'.join(_MULTIPLIERS)})")
+    are_repeated = len(counts) <= min(counts.sum() / 2, 50) and counts[is_lettered].sum() > 1
+    return bool(are_repeated and (is_lettered | matches(distinct, r"\d+")).all())
 
 
 def fits(text: pd.Series, marks: str = ".,") -> NDArray[np.bool_]:

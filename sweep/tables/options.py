@@ -1,6 +1,6 @@
 """The flags that say how a table is read."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
@@ -11,6 +11,7 @@ class ReadOptions(BaseModel):
     """What a file leaves ambiguous. Every command that reads a table takes these."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True)
+    keeps_every_row: ClassVar[bool] = False
 
     missing: Annotated[list[str], flag(READING, "VALUE")] = []
     """A value that marks an empty cell, such as -999. Repeatable."""
@@ -42,3 +43,14 @@ class ReadOptions(BaseModel):
     def _one_value_is_a_list_of_one(cls, value: Any, info: Any) -> Any:
         wants_list = isinstance(cls.model_fields[info.field_name].default, list)
         return [value] if wants_list and isinstance(value, str | int | float) else value
+
+
+class RowsToPredict(ReadOptions):
+    """Each row is owed an answer, even if its cells are all empty or it looks like a total."""
+
+    keeps_every_row = True
+
+    @classmethod
+    def of(cls, given: ReadOptions, missing: list[str]) -> "RowsToPredict":
+        """`missing` is the model's, without which a row of its markers could pass for a row of units."""
+        return cls(**given.model_dump() | {"missing": [*given.missing, *missing]})

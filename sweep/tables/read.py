@@ -13,13 +13,13 @@ import pandas as pd
 import pyarrow as pa
 
 from sweep.common.errors import InputError
-from sweep.tables import limits, parquet, workbook
+from sweep.tables import limits, parquet, stata_arff, workbook
 from sweep.tables.body import Body
 from sweep.tables.names import cell_text, name_columns
 from sweep.tables.options import ReadOptions
 from sweep.tables.packed import PackedText, Piece, compress
 from sweep.tables.table import Table, WholeFile
-from sweep.tables.text import COMPRESSED, existing_file, read_blocks
+from sweep.tables.text import COMPRESSED, count_lines, existing_file, read_blocks
 
 _LARGE_FILE_BYTES = 2**21
 _LARGE_TABLE_CELLS = 2**20
@@ -61,7 +61,7 @@ def read_chunks(source: str | Path, options: ReadOptions, expected: Sequence[str
     The chunks share one list of notes, which is complete once they have run out.
     """
     path = existing_file(source)
-    if path.suffix.lower() in workbook.SUFFIXES:
+    if path.suffix.lower() in workbook.SUFFIXES | stata_arff.SUFFIXES:
         yield read_table(path, options, expected)
         return
     one_pass = partial(_chunks, path, options, expected)
@@ -79,6 +79,8 @@ def _read_file(path: Path, options: ReadOptions, expected: Sequence[str], check_
     is_large = path.stat().st_size > _LARGE_FILE_BYTES
     if path.suffix.lower() in workbook.SUFFIXES:
         return workbook.read_workbook(path, options, expected)
+    if path.suffix.lower() in stata_arff.SUFFIXES:
+        return _from_frame(stata_arff.read_frame(path), options, path)
     if path.suffix.lower() in parquet.SUFFIXES:
         if is_large:
             check_names(_from_frame(parquet.read_columns(path), options, path))
@@ -88,7 +90,7 @@ def _read_file(path: Path, options: ReadOptions, expected: Sequence[str], check_
         check_names(_from_text(body, [], set(), options))
     if path.suffix.lower() in COMPRESSED or path.stat().st_size > limits.most_rows(body.width) * body.width:
         # It may be past a limit, and counting lines is far quicker than splitting them. The header is one.
-        for count in accumulate(text.count("\n") for text in read_blocks(path)):
+        for count in accumulate(map(count_lines, read_blocks(path))):
             limits.check_size(path.name, count - 1, body.width)
     chunks, size = [], 0
     for grid in body.chunks():

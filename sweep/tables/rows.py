@@ -34,6 +34,8 @@ class Block(NamedTuple):
 
     grid: pa.Table
     ragged: list[Row]
+    blanks: dict[int, bool]
+    """If asked for, the blank rows' lines, and whether each spells out its cells, as `,,` does."""
 
     @property
     def size(self) -> int:

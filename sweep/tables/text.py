@@ -61,11 +61,18 @@ def read_blocks(path: Path) -> Iterator[str]:
     yield rest.rstrip("\x1a")
 
 
+def count_lines(text: str) -> int:
+    lone_returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
+    return text.count("\n") + lone_returns + (text[-1:] not in "\r\n")
+
+
 def _decode(path: Path) -> Iterator[str]:
     """ASCII says nothing of the encoding, so the first block that holds anything else decides."""
-    decoder = None
+    decoder, packed_size = None, path.stat().st_size
     with COMPRESSED.get(path.suffix.lower(), open)(path, "rb") as file:
         while data := file.read(_BLOCK_BYTES):
+            if path.suffix.lower() in COMPRESSED:
+                limits.check_unpacked(path.name, file.tell(), packed_size)
             # Two bytes at a time to the end of a character, in UTF-16 too.
             while decoder is None and data[-1] > 127 and file.peek(1) and len(data) < _BLOCK_BYTES + 1000:
                 data += file.read(2)

@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -104,6 +106,10 @@ def test_labels_agree_between_text_and_typed_cells():
     [
         "2024-01-31T06:30",
         "2024/1/31 6:30",
+        "20240131:0630",
+        "20240131 06:30:00",
+        "20240131T073000+0100",
+        "2024-01-31 15:30 GMT+9",
         "31/01/2024 06:30",
         "1/31/24 6:30 AM",
         "31.01.2024 06:30:00",
@@ -139,3 +145,70 @@ def test_day_and_month_are_never_guessed():
         column("13/02/2024", "14/02/2024", "02/13/2024").dates("x")
     with pytest.raises(InputError, match="'2024-13-02'"):
         column("2024-01-02", "2024-13-02").dates("x")
+
+
+@pytest.mark.parametrize("cells", [("987", "1.234", "2.500"), ("12", "1.234")])
+def test_whole_numbers_beside_three_decimals_need_the_flag(cells):
+    with pytest.raises(InputError, match="--decimal"):
+        column(*cells).numbers("x")
+    assert column(*cells, decimal=",").numbers("x")[1] == 1234
+    assert column("0", *cells[1:]).numbers("x")[1] == column(*cells, "0.5").numbers("x")[1] == 1.234
+
+
+@pytest.mark.parametrize("cell", ["<18", "> 90", "≤0.5", "<LOD", "90+"])
+def test_a_bound_is_not_advised_to_be_an_empty_cell(cell):
+    with pytest.raises(InputError, match="only a bound") as raised:
+        column("20", "30", cell).numbers("x")
+    assert "--missing" not in str(raised.value)
+
+
+def test_numbers_with_letters_are_labels_only_if_they_are_few_and_repeat():
+    assert column(*["1", "2", "5a"] * 4).kind("x") == "categorical"
+    assert column(*["*", "**", "***"] * 4).kind("x") == "categorical"
+    for cells in (
+        ["1", "2"] * 6 + ["1O"],
+        ["1", "2", "5k"] * 4,
+        ["1", "2", "***"] * 4,
+        ["1.5", "2", "5a"] * 4,
+    ):
+        assert column(*cells).kind("x") == "numeric"
+
+
+@pytest.mark.parametrize(
+    ("cells", "seconds"),
+    [
+        (pd.to_timedelta(["1D", "2D"]), [86400, 172800]),
+        ([timedelta(minutes=5), None], [300, np.nan]),
+        (["0 days 00:05:00.5", "-1 days +23:00:00"], [300.5, -3600]),
+        (["1 day, 2:00:00", "2:00:00"], [93600, 7200]),
+        (["36:15:00", "-0:00:30"], [130500, -30]),
+        (["PT1H30M", "P1DT2S"], [5400, 86402]),
+        (["1h 30m", "45m"], [5400, 2700]),
+        (["90 min", "2 hours"], [5400, 7200]),
+        (["45:30", "5:10"], [2730, 310]),
+    ],
+)
+def test_durations_are_seconds(cells, seconds):
+    assert column(*cells).kind("x") == "numeric"
+    assert_array_equal(column(*cells).numbers("x"), seconds)
+
+
+def test_what_only_looks_like_a_duration_is_none():
+    assert column("1d", "7d", "3m").kind("x") == column("P1M", "P1D").kind("x") == "categorical"
+    assert column("06:30:00", "23:00:00").kind("x") == "date"
+    assert column("5 min", "7 min").numbers("x").tolist() == [5, 7]
+
+
+@pytest.mark.parametrize(
+    "years", [[1940, 1968], [1945, 2023], [1999, 2000], range(2024, 2036), range(1925, 2006), [1933]]
+)
+@pytest.mark.parametrize("spelling", ["13/02/{:02}", "13-Feb-{:02} 00:00"])
+def test_two_digit_years_fall_in_the_right_century(years, spelling):
+    table = column(*(spelling.format(year % 100) for year in years))
+    assert moments(table) == [f"{year}-02-13 00:00" for year in years]
+
+
+def test_a_time_with_no_offset_takes_the_only_one_of_its_column():
+    assert moments(column("2024-01-31 15:30+09:00", "2024-01-31 15:30")) == ["2024-01-31 06:30"] * 2
+    with pytest.raises(InputError, match=r"row 2.*several offsets"):
+        column("2024-01-31 15:30+09:00", "2024-01-31 15:30Z", "2024-01-31 15:30").dates("x")
