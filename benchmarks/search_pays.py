@@ -32,6 +32,7 @@ def main(
                 summary = run_split(
                     table,
                     out / f"{name}-{split}-{arm}",
+                    folds=1,
                     method=methods,
                     seed=split,
                     max_concurrent=1,

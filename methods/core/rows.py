@@ -56,6 +56,7 @@ class Rows:
         image: Each row's number in an `ImageBank`, [rows].
         y_std: The target's known noise, standardised, [rows].
         weight: How much each row counts beside the others, [rows].
+        empty: Which of the table's cells were empty, [rows, its features]. Trials never get it.
     """
 
     x: NDArray[np.float32]
@@ -65,6 +66,7 @@ class Rows:
     image: NDArray[np.int64] | None = None
     y_std: NDArray[np.float64] | None = None
     weight: NDArray[np.float64] | None = None
+    empty: NDArray[np.bool_] | None = None
 
     def __len__(self) -> int:
         return len(self.x)

@@ -15,6 +15,7 @@ from sweep.common.plugins import with_registered_data
 from sweep.data.builtin import BUILT_IN
 from sweep.data.conventions import Conventions
 from sweep.data.dataset import Dataset, HeldOut
+from sweep.data.empty_cells import fit_plausible_values
 from sweep.data.encode import Encoder
 from sweep.data.folds import MOST_ROWS_FOR_FOLDS, Folds, asked_folds, default_folds
 from sweep.data.groups import find_replicates, read_groups
@@ -126,6 +127,8 @@ def build_dataset(
     order = {name: np.flatnonzero(split == name) for name in (*SPLITS, "calibration") if name in split}
     encoded = encoder.transform(table, kept[np.concatenate(list(order.values()))])
     encoder.decimal_commas = "," in table.marks_read
+    if conventions.models_empty_cells:
+        encoder.plausible = fit_plausible_values(encoder, encoded.take(slice(len(train))))
     image, image_set = None, None
     if options.image_column:
         image, image_set = survey_images(table, options, {name: kept[index] for name, index in order.items()})
@@ -135,7 +138,7 @@ def build_dataset(
     start, parts = 0, {}
     for name, index in order.items():
         block = encoded.take(slice(start, start + len(index)))
-        parts[name] = replace(whole.take(index), x=block.x, x_std=block.x_std)
+        parts[name] = replace(whole.take(index), x=block.x, x_std=block.x_std, empty=block.empty)
         start += len(index)
     training, calibration = parts.pop("train"), parts.pop("calibration", None)
     slices = dict(slice_labels(table, spec, train) for spec in options.slice)

@@ -17,3 +17,5 @@ class Conventions:
     time_is_a_feature: bool = True
     # Otherwise cells are read as `FORMAT_1` spells them, and no value counts as far off or as rounding.
     remembers_spelling: bool = True
+    # Otherwise an empty cell passes for the median, or for no category.
+    models_empty_cells: bool = True

@@ -3,6 +3,7 @@
 The JSON of these classes is stored with every model: add fields only with defaults, and rename none.
 """
 
+from itertools import accumulate, pairwise
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -25,6 +26,11 @@ _DAY = 86_400.0
 _CYCLES = {"year": 365.2425 * _DAY, "week": 7 * _DAY, "day": _DAY}
 
 
+def is_learnable(empty: NDArray[np.bool_]) -> bool:
+    """Whether enough training cells are empty to learn what that means: 20, or 5 and a tenth."""
+    return bool(empty.sum() >= min(20, max(5, len(empty) / 10)))
+
+
 class Numeric(BaseModel):
     """Encoded as `(value - mean) / std`. An empty cell takes the value `fill`."""
 
@@ -38,6 +44,8 @@ class Numeric(BaseModel):
     open_ended: bool = False
     """True of the time of a series, where new rows are expected to lie above `high`."""
     spelling: Spelling = FORMAT_1
+    flags_empty: bool = False
+    """Whether a last column is 1 for an empty cell, and else 0."""
 
     @classmethod
     def fit(cls, name: str, values: NDArray[np.float64]) -> Self:
@@ -54,13 +62,24 @@ class Numeric(BaseModel):
 
     @property
     def encoded_names(self) -> list[str]:
-        return [self.name]
+        return [self.name, *self._flag_names]
+
+    @property
+    def _flag_names(self) -> list[str]:
+        return [f"{self.name}:empty"] if self.flags_empty else []
+
+    def _flags(self, values: NDArray[np.float64]) -> list[NDArray[np.bool_]]:
+        return [np.isnan(values)] if self.flags_empty else []
 
     def values(self, table: Table) -> NDArray[np.float64]:
         return table.numbers(self.name)
 
+    def is_empty(self, table: Table) -> NDArray[np.bool_]:
+        return np.isnan(self.values(table))
+
     def encode(self, table: Table) -> NDArray[np.float64]:
-        return self.standardise(self.values(table))
+        values = self.values(table)
+        return np.column_stack([self.standardise(values), *self._flags(values)])
 
     def standardise(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         standardised = (np.where(np.isnan(values), self.fill, values) - self.mean) / self.std
@@ -93,6 +112,7 @@ class Date(Numeric):
         return [
             self.name,
             *(f"{self.name}:{wave}({cycle})" for cycle in self.cycles for wave in ("sin", "cos")),
+            *self._flag_names,
         ]
 
     def values(self, table: Table) -> NDArray[np.float64]:
@@ -103,7 +123,7 @@ class Date(Numeric):
         waves = [
             wave(2 * np.pi * seconds / period) for period in self.cycles.values() for wave in (np.sin, np.cos)
         ]
-        return np.column_stack([self.standardise(seconds), *np.nan_to_num(waves)])
+        return np.column_stack([self.standardise(seconds), *np.nan_to_num(waves), *self._flags(seconds)])
 
 
 class Categorical(BaseModel):
@@ -128,6 +148,9 @@ class Categorical(BaseModel):
     def encoded_names(self) -> list[str]:
         return [f"{self.name}={category}" for category in self.categories]
 
+    def is_empty(self, table: Table) -> NDArray[np.bool_]:
+        return table.labels(self.name) == ""
+
     def encode(self, table: Table) -> NDArray[np.float64]:
         return (self._positions(table)[:, None] == np.arange(len(self.categories))).astype(float)
 
@@ -148,6 +171,18 @@ class Categorical(BaseModel):
 Feature = Numeric | Date | Categorical
 
 
+class PlausibleValues(BaseModel):
+    """What an empty cell may have held, by feature and as encoded. `sweep.data.empty_cells` draws from it."""
+
+    quantiles: dict[str, list[float]] = {}
+    correlation: list[list[float]] = []
+    """Between the normal scores of the features that have `quantiles`."""
+    shares: dict[str, list[float]] = {}
+    """Of each category, among the cells that are not empty."""
+    learnt: list[str] = []
+    """The features that training saw empty so often that the model needs no draws."""
+
+
 class Encoder(BaseModel):
     """The features in order, with what was learnt about each from the training rows."""
 
@@ -158,6 +193,7 @@ class Encoder(BaseModel):
     decimal_commas: bool = False
     input_std: InputStds = {}
     image: ImageInput | None = None
+    plausible: PlausibleValues | None = None
 
     @property
     def feature_names(self) -> list[str]:
@@ -174,6 +210,12 @@ class Encoder(BaseModel):
     def encoded_names(self) -> list[str]:
         """A name for each column of the matrix, apart from an image's."""
         return [name for feature in self.features for name in feature.encoded_names]
+
+    @property
+    def blocks(self) -> list[slice]:
+        """Each feature's columns of the matrix."""
+        stops = accumulate((len(feature.encoded_names) for feature in self.features), initial=0)
+        return [slice(start, stop) for start, stop in pairwise(stops)]
 
     @property
     def needed_columns(self) -> list[str]:
@@ -213,21 +255,21 @@ class Encoder(BaseModel):
         table = self._checked(table)
         chosen = slice(None) if rows is None else rows
         x = np.zeros((len(table if rows is None else rows), len(self.encoded_names)), np.float32)
-        start = 0
-        for feature in self.features:
-            stop = start + len(feature.encoded_names)
-            x[:, start:stop] = feature.encode(table)[chosen]
-            start = stop
+        is_empty = np.zeros((len(x), len(self.features)), bool, order="F")
+        for at, (feature, columns) in enumerate(zip(self.features, self.blocks, strict=True)):
+            x[:, columns] = feature.encode(table)[chosen]
+            is_empty[:, at] = feature.is_empty(table)[chosen]
+        empty = is_empty if is_empty.any() else None
         if self.image:
             self.image.bank(table).check()
-            return Rows(x, image=np.arange(len(table))[chosen])
+            return Rows(x, image=np.arange(len(table))[chosen], empty=empty)
         if not self.input_std:
-            return Rows(x)
+            return Rows(x, empty=empty)
         x_std = np.zeros_like(x)
         for name, source in self.input_std.items():
             column, scale = self.numeric_column(name)
             x_std[:, column] = (read_stds(table, name, source, rows)[chosen] / scale).clip(max=_FARTHEST)
-        return Rows(x, x_std=x_std)
+        return Rows(x, x_std=x_std, empty=empty)
 
     def outside_training(self, table: Table) -> NDArray[np.bool_]:
         """The rows [rows] with a feature beyond the training rows' range, or a new category."""

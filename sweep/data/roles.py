@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sweep.common.errors import InputError, suggest
 from sweep.data.builtin import BuiltIn
 from sweep.data.conventions import Conventions
-from sweep.data.encode import MOST_CATEGORIES, Categorical, Date, Feature, Numeric
+from sweep.data.encode import MOST_CATEGORIES, Categorical, Date, Feature, Numeric, is_learnable
 from sweep.data.input_std import InputStds
 from sweep.data.options import DataOptions
 from sweep.tables.limits import check_categories
@@ -136,7 +136,7 @@ def fit_features(
     roles |= {name: "left out: --drop" for name in options.drop if name not in special}
     features, useless = [], {}
     for name in _candidates(table, options, stds, also=of_time):
-        feature = _fit_feature(table, name, train, options)
+        feature = _fit_feature(table, name, train, options, conventions)
         if isinstance(feature, str):
             useless[name] = feature
             roles[name] = special.get(name, f"left out: {feature}")
@@ -152,7 +152,7 @@ def fit_features(
     empty = {f.name: np.isnan(f.values(table)[train]).sum() for f in features if isinstance(f, Numeric)}
     gaps = [f"{name!r} ({count:,})" for name, count in empty.items() if count]
     if gaps:
-        table.note(f"Empty cells take the training rows' median. Those rows have some in {_listed(gaps)}.")
+        table.note(f"The training rows have empty cells in {_listed(gaps)}. Those rows are kept.")
     if options.image_column and features and not options.features:
         joined = _listed([repr(feature.name) for feature in features])
         table.note(
@@ -172,7 +172,9 @@ def _listed(items: list[str]) -> str:
     return ", ".join(items[:8]) + (f" and {len(items) - 8} more" if len(items) > 8 else "")
 
 
-def _fit_feature(table: Table, name: str, train: NDArray[np.intp], options: DataOptions) -> Feature | str:
+def _fit_feature(
+    table: Table, name: str, train: NDArray[np.intp], options: DataOptions, conventions: Conventions
+) -> Feature | str:
     """The feature, or why the column makes none."""
     asked_for = name in options.features or name in options.categorical
     if name.startswith("Unnamed: ") and not asked_for:
@@ -185,11 +187,14 @@ def _fit_feature(table: Table, name: str, train: NDArray[np.intp], options: Data
     cure = f"If the column holds categories, give --categorical {name!r}; --drop leaves it out."
     values = (table.dates if kind == "date" else table.numbers)(name, cure)[train]
     known = values[~np.isnan(values)]
-    if len(np.unique(known)) < 2:
+    flagging = {"flags_empty": conventions.models_empty_cells and is_learnable(np.isnan(values))}
+    # A column of 1s and empty cells varies too.
+    ticks_rows = kind == "numeric" and flagging["flags_empty"] and is_learnable(~np.isnan(values))
+    if len(np.unique(known)) < 2 and not ticks_rows:
         return "constant in training"
     if kind == "date":
         date = Date.fit(name, values, table.date_order(name))
-        return date.model_copy(update={"spelling": table.date_spelling(name)})
+        return date.model_copy(update=flagging | {"spelling": table.date_spelling(name)})
     if not asked_for and len(np.unique(known)) == len(values) and (known % 1 == 0).all():
         if re.fullmatch(_ROW_ID, name):
             return "identifier-like"
@@ -198,7 +203,9 @@ def _fit_feature(table: Table, name: str, train: NDArray[np.intp], options: Data
     elif not asked_for and re.fullmatch(_ID, name):
         table.note(f"{name!r} is named like an identifier. If it is one, give it to --group or --drop.")
     point_out_sentinels(table, name, known)
-    return Numeric.fit(name, values).model_copy(update={"spelling": table.number_spelling(name, known)})
+    return Numeric.fit(name, values).model_copy(
+        update=flagging | {"spelling": table.number_spelling(name, known)}
+    )
 
 
 def _fit_categorical(table: Table, name: str, train: NDArray[np.intp], asked_for: bool) -> Categorical | str:

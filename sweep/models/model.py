@@ -142,4 +142,5 @@ class Model:
             self._predictor.show(image.bank(table))
             return rows
         self._extractor = self._extractor or Extractor.load(image)
-        return Rows(np.hstack([rows.x, self._extractor.features(image.bank(table), np.arange(len(rows)))]))
+        features = self._extractor.features(image.bank(table), np.arange(len(rows)))
+        return Rows(np.hstack([rows.x, features]), empty=rows.empty)

@@ -13,4 +13,5 @@ FORMAT_1_DEFAULTS: dict[str, Any] = {
     "encodes_from_all_folds": False,
     "time_is_a_feature": False,
     "remembers_spelling": False,
+    "models_empty_cells": False,
 }

@@ -6,19 +6,23 @@ from torch import Tensor
 from methods.core.predictive.base import Predictive
 
 
-class Propagated(Predictive):
+class ByRow(Predictive):
     """`noisy` in the rows where `is_noisy`, and exactly the `plain` prediction in the others.
 
-    `mean` and the variance's `parts` are already those of the right one in each row. It always has a spread,
-    so that every chunk of a table gives the same columns. A point forecast's is 0 in a row without noise.
+    `mean`, `variance` and its `parts` are already those of the right one in each row.
     """
 
     def __init__(
-        self, noisy: Predictive, plain: Predictive, is_noisy: Tensor, mean: Tensor, parts: dict[str, Tensor]
+        self,
+        noisy: Predictive,
+        plain: Predictive,
+        is_noisy: Tensor,
+        mean: Tensor,
+        variance: Tensor,
+        parts: dict[str, Tensor],
     ) -> None:
         self._noisy, self._plain, self._is_noisy = noisy, plain, is_noisy
-        self.mean = mean
-        self.variance = torch.stack([*parts.values()]).sum(0)
+        self.mean, self.variance = mean, variance
         self._set_parts(parts)
 
     def _by_row(self, ask: Callable[[Predictive], Tensor]) -> Tensor:
@@ -54,3 +58,15 @@ class Propagated(Predictive):
     def interval(self, level: float) -> tuple[Tensor, Tensor]:
         lower, upper = self._by_row(lambda predictive: torch.stack(predictive.interval(level)))
         return lower, upper
+
+
+class Propagated(ByRow):
+    """It always has a spread, so that every chunk of a table gives the same columns.
+
+    A point forecast's is 0 in a row without noise.
+    """
+
+    def __init__(
+        self, noisy: Predictive, plain: Predictive, is_noisy: Tensor, mean: Tensor, parts: dict[str, Tensor]
+    ) -> None:
+        super().__init__(noisy, plain, is_noisy, mean, torch.stack([*parts.values()]).sum(0), parts)
