@@ -58,11 +58,15 @@ class DelimitedFile:
     def blocks(self) -> Iterator[Block]:
         text, width = "", 1
         for more in chain(self._texts, [None]):
-            text = self._without_padding(text + (more or ""))
-            is_short = len(text) < width * _CHARACTERS_PER_COLUMN
-            if not self._quotes_are_closed(text, is_last=more is None) or (is_short and more is not None):
+            text += more or ""
+            data, is_closed = self._encoded(text), True
+            if self.separator == " " or self._is_padded or not _quotes_are_tidy(data, self.separator):
+                text = self._without_padding(text)
+                data, is_closed = self._encoded(text), self._quotes_are_closed(text, is_last=more is None)
+            is_short = len(text) < (width - 1) * _CHARACTERS_PER_COLUMN and more is not None
+            if is_short or not is_closed:
                 continue
-            block, line_count = self._split(text, width, self._line)
+            block, line_count = self._split(data, width, self._line)
             if self._comments and block.size:
                 block.ragged[:0] = self._commented_header(block.rows(slice(1))[0])
                 self._comments = []
@@ -101,15 +105,19 @@ class DelimitedFile:
             "separator. Check its quotes, or give --separator."
         )
 
-    def _split(self, text: str, width: int, first_line: int) -> tuple[Block, int]:
-        """The rows of `text`, of which most should have `width` cells, and the number of its lines."""
-        cells, others = self._parse(text, width)
+    def _encoded(self, text: str) -> bytes:
+        """With an empty line ahead, no text is empty or starts with what looks like a byte order mark."""
+        return b"\n" + text.replace(self.separator, one_byte(self.separator)).encode()
+
+    def _split(self, data: bytes, width: int, first_line: int) -> tuple[Block, int]:
+        """The rows of `data`, of which most should have `width` cells, and the number of its lines."""
+        cells, others = self._parse(data, width)
         places = np.array([other.number - 2 for other in others], int)
         is_regular = np.ones(len(cells) + len(others), bool)
         is_regular[places] = False
         heights = np.ones(len(is_regular), np.int64)
-        if '"' in text and len(heights) != count_lines(text):
-            heights[places] = [count_lines(other.text) for other in others]
+        if b'"' in data and len(heights) != count_lines(data) - 1:
+            heights[places] = [count_lines(other.text.encode()) for other in others]
             for column in cells.columns:
                 heights[is_regular] += pc.count_substring_regex(column, _LINE_END).to_numpy()
         lines = first_line + heights.cumsum() - heights
@@ -119,18 +127,18 @@ class DelimitedFile:
             by_length[other.actual_columns][line] = other.text
         ragged = []
         for length, texts in by_length.items():
-            alike, _ = self._parse("\n".join(texts.values()), length)
+            alike, _ = self._parse(self._encoded("\n".join(texts.values())), length)
             ragged += rows_of(_without_blanks(grid_of(alike.columns, list(texts))))
         grid = _without_blanks(grid_of(cells.columns, lines[is_regular]))
         blanks = {}
         if self._lists_blanks and len(grid) + len(ragged) < len(lines):
-            spelled = re.split(_LINE_END, text)
+            spelled, marks = data[1:].splitlines(), (one_byte(self.separator).encode(), b'"')
             filled = np.append(grid["line"].to_numpy(), [row.line for row in ragged])
             for line in lines[~np.isin(lines, filled)].tolist():
-                blanks[line] = any(mark in spelled[line - first_line] for mark in (self.separator, '"'))
+                blanks[line] = any(mark in spelled[line - first_line] for mark in marks)
         return Block(grid, sorted(ragged), blanks), int(heights.sum())
 
-    def _parse(self, text: str, width: int) -> tuple[pa.Table, list[pyarrow.csv.InvalidRow]]:
+    def _parse(self, data: bytes, width: int) -> tuple[pa.Table, list[pyarrow.csv.InvalidRow]]:
         """The rows that are empty or have `width` cells, and the others, which are numbered from 2."""
         limits.check_columns(self._name, width)
         names, delimiter, others = [str(at) for at in range(width)], one_byte(self.separator), []
@@ -139,8 +147,6 @@ class DelimitedFile:
             others.append(row)
             return "skip"
 
-        # With an empty line ahead, no text is empty or starts with what looks like a byte order mark.
-        data = b"\n" + text.replace(self.separator, delimiter).encode()
         cells = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
@@ -165,8 +171,20 @@ class DelimitedFile:
             return []
         line, comment = worded[-1]
         comment = re.sub(r"^#+[ \t]*" if self.separator == " " else r'^#+ *(?=[\w"])', "", comment)
-        block, _ = self._split(self._without_padding(comment), len(first.cells), line)
+        block, _ = self._split(self._encoded(self._without_padding(comment)), len(first.cells), line)
         return [] if ": " in comment else rows_of(block.grid)
+
+
+def _quotes_are_tidy(data: bytes, separator: str) -> bool:
+    """Whether quotes only open cells, close them or are doubled. It spares most blocks a slower check."""
+    if b'"' not in data:
+        return True
+    codes = np.frombuffer(data, np.uint8)
+    quotes = np.flatnonzero(codes == ord('"'))
+    is_edge = np.zeros(256, bool)
+    is_edge[list(f'"\r\n{one_byte(separator)}'.encode())] = True
+    outer = codes[quotes[::2] - 1], codes.take(quotes[1::2] + 1, mode="clip")
+    return len(quotes) % 2 == 0 and all(is_edge[side].all() for side in outer)
 
 
 def _first_lines(blocks: Iterator[str], name: str) -> tuple[list[str], Iterator[str]]:

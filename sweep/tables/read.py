@@ -90,7 +90,7 @@ def _read_file(path: Path, options: ReadOptions, expected: Sequence[str], check_
         check_names(_from_text(body, [], set(), options))
     if path.suffix.lower() in COMPRESSED or path.stat().st_size > limits.most_rows(body.width) * body.width:
         # It may be past a limit, and counting lines is far quicker than splitting them. The header is one.
-        for count in accumulate(map(count_lines, read_blocks(path))):
+        for count in accumulate(count_lines(text.encode()) for text in read_blocks(path)):
             limits.check_size(path.name, count - 1, body.width)
     chunks, size = [], 0
     for grid in body.chunks():

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import charset_normalizer
+import numpy as np
 
 from sweep.common.errors import InputError, suggest
 from sweep.common.files import local_path
@@ -61,9 +62,12 @@ def read_blocks(path: Path) -> Iterator[str]:
     yield rest.rstrip("\x1a")
 
 
-def count_lines(text: str) -> int:
-    lone_returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
-    return text.count("\n") + lone_returns + (text[-1:] not in "\r\n")
+def count_lines(data: bytes) -> int:
+    codes = np.frombuffer(data, np.uint8)
+    is_end = codes == ord("\n")
+    if b"\r" in data:
+        is_end |= (codes == ord("\r")) & ~np.append(is_end[1:], False)
+    return np.count_nonzero(is_end) + (data[-1:] not in b"\r\n")
 
 
 def _decode(path: Path) -> Iterator[str]:
