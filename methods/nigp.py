@@ -53,8 +53,8 @@ class Nigp(NoisyGp[NigpConfig]):
     def slopes(self, features: Tensor) -> Tensor:
         """∇μ, [rows, features]."""
         alpha = torch.linalg.solve_triangular(self.cholesky.mT, self.weights[:, None], upper=True)[:, 0]
-        with torch.enable_grad():
-            blocks = [some.detach().requires_grad_() for some in features.split(self.rows_at_once)]
+        with torch.inference_mode(False), torch.enable_grad():
+            blocks = [some.detach().clone().requires_grad_() for some in features.split(self.rows_at_once)]
             totals = ((alpha @ self.prior.covariance(self.x, some)).sum() for some in blocks)
             return torch.cat([torch.autograd.grad(*pair)[0] for pair in zip(totals, blocks, strict=True)])
 

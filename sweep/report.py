@@ -2,7 +2,10 @@
 
 import sys
 
-from sweep.cli import main
+from sweep.common.shadowing import exit_if_shadowed
 
 if __name__ == "__main__":
+    exit_if_shadowed()
+    from sweep.cli import main
+
     main(["report", *sys.argv[1:]])

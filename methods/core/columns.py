@@ -20,6 +20,8 @@ def join_columns(parts: Sequence[dict[str, Column]]) -> dict[str, Column]:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
+# Some predictions take derivatives, which a caller's inference mode would forbid.
+@torch.inference_mode(False)
 @torch.no_grad()
 def in_chunks(rows: int, columns_of: Callable[[slice], dict[str, Column]]) -> dict[str, Column]:
     """Join `columns_of` over slices of the rows, which bounds a prediction's memory."""

@@ -87,6 +87,7 @@ class Method(nn.Module, ABC, Generic[ConfigT]):
             return cls(config, shape, seed)
 
     @classmethod
+    @torch.inference_mode(False)
     def restore(
         cls, config: ConfigT, shape: Shape, seed: int, state: State, device: torch.device | str = "cpu"
     ) -> Self:

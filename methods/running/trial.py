@@ -93,6 +93,8 @@ def _validation_columns(method: Method, data: TrialData) -> dict[str, Column]:
     )
 
 
+# This also turns gradients on, for a caller who has them off.
+@torch.inference_mode(False)
 def run_trial(
     method_class: type[Method],
     config: Config,

@@ -5,11 +5,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from sweep.api.fitting import fit
+from sweep.tables.limits import check_size
 
 # Features are named by their position where X does not name them, so these names are free.
 _TARGET, _GROUP = "uqsweep target", "uqsweep group"
@@ -37,7 +39,7 @@ class UQRegressor(RegressorMixin, BaseEstimator):
         folds: int | None = None,
         time: str | None = None,
         val_fraction: float = 0.15,
-        random_state: int = 0,
+        random_state: int | np.random.RandomState | np.random.Generator | None = 0,
         device: str = "cpu",
     ) -> None:
         self.method = method
@@ -53,21 +55,38 @@ class UQRegressor(RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
-        """A DataFrame keeps its categories and dates."""
+        """A DataFrame keeps its categories and dates. Sparse columns are filled in."""
         checked = validate_data(
             self,
             X,
             reset=reset,
             skip_check_array=isinstance(X, pd.DataFrame),
+            accept_sparse=True,
             dtype=None,
             ensure_all_finite=False,
         )
+        if sparse.issparse(checked):
+            check_size("X", *checked.shape)
+            checked = checked.toarray()
         names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(self.n_features_in_)])
-        return pd.DataFrame(checked).set_axis(names, axis=1).reset_index(drop=True)
+        frame = pd.DataFrame(checked).set_axis(names, axis=1).reset_index(drop=True)
+        sparse_names = [name for name, kind in frame.dtypes.items() if isinstance(kind, pd.SparseDtype)]
+        for name in sparse_names:
+            frame[name] = frame[name].sparse.to_dense()
+        return frame
+
+    def _seed(self) -> Any:
+        """A generator gives a new seed at each fit, and None stands for NumPy's global one."""
+        state = self.random_state
+        if isinstance(state, np.random.Generator):
+            return int(state.integers(2**31))
+        if state is None or isinstance(state, np.random.RandomState):
+            return int(check_random_state(state).randint(2**31))
+        return state
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Rows of one of `groups` stay together when validation rows are cut."""
@@ -90,7 +109,7 @@ class UQRegressor(RegressorMixin, BaseEstimator):
             folds=self.folds,
             time=self.time,
             val_fraction=self.val_fraction,
-            seed=self.random_state,
+            seed=self._seed(),
         )
         return self
 

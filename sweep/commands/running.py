@@ -2,30 +2,17 @@
 
 import atexit
 import gc
-import importlib
-import importlib.util
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 from pydantic import ValidationError
 
 from sweep.commands.help_page import TwoColumns
-from sweep.common.errors import InputError, SweepError, invalid_option
+from sweep.common.errors import SweepError, invalid_option
 from sweep.common.uris import redact
 from sweep.common.version import __version__
-
-
-def _refuse_shadowed_packages() -> None:
-    for name in ("methods", "search_spaces"):
-        spec = importlib.util.find_spec(name)
-        if spec and spec.origin and Path(spec.origin).parents[1] != Path(__file__).parents[2]:
-            raise InputError(
-                f"Your {spec.origin} hides uqsweep's own package {name!r}. "
-                "Rename it, or run the command as `uqsweep …` in place of `python -m sweep.…`."
-            )
 
 
 def fail(message: object, status: int) -> NoReturn:
@@ -62,8 +49,6 @@ def run_command(
     app = make_app(program, command)
     try:
         function, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
-        if function is command:
-            _refuse_shadowed_packages()
         status = function(*bound.args, **bound.kwargs)
     except CycloptsError as error:
         if isinstance(error.__cause__, ValidationError):

@@ -34,7 +34,7 @@ class DataOptions(ReadOptions):
     """The share of rows that choose hyperparameters."""
     test_fraction: Annotated[float, flag(SPLIT, "SHARE")] = Field(0.15, gt=0, lt=1)
     """The share of rows that are scored once, at the end."""
-    folds: Annotated[int | None, flag(SPLIT, "N")] = Field(None, ge=1)
+    folds: Annotated[int | None, flag(SPLIT, "N")] = Field(None, ge=1, le=1_000)
     """Cross-validate over the train and val rows; 1 is one split. Default: 5 for up to 4,000 such rows."""
     conformal: Annotated[bool, flag(RESULTS)] = False
     """Recalibrate every chosen model's intervals, on rows held out of training and tuning."""

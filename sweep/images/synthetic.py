@@ -50,6 +50,8 @@ def write_synthetic(
         size: Their side, in pixels.
         seed: Seeds the drawing.
     """
+    if not (min(storms, frames) >= 1 and storms * frames <= 1_000_000 and 1 <= size <= 4096 and seed >= 0):
+        raise InputError("Ask for 1 to 1,000,000 images of 1 to 4,096 pixels, with a seed from 0.")
     root, rng, rows = local_path(folder), np.random.default_rng(seed), []
     if root.is_file() or any(root.glob("*")):
         raise InputError(f"{folder} is in use. Name a new or empty folder.")

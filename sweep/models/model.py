@@ -22,7 +22,7 @@ from sweep.data.sources import read_source
 from sweep.images.frozen import Extractor
 from sweep.images.spec import FROZEN_FILE
 from sweep.models.predictor import Predictor
-from sweep.models.request import PredictionRequest
+from sweep.models.request import PredictionRequest, check_draws
 from sweep.models.saved_model import PREDICTION_COLUMNS, SavedModel
 from sweep.models.uncertain_inputs import NoisePlan, NoiseRequest, plan_noise
 from sweep.tables.options import RowsToPredict
@@ -98,6 +98,7 @@ class Model:
     def sample(self, data: pd.DataFrame | str | Path, count: int = 100, seed: int = 0) -> NDArray[np.float64]:
         """Draws of the target, [rows, count], independent between rows. --conformal does not change them."""
         table = self._read(data)
+        check_draws(count, len(table))
         encoded = self._encode(self._predictor.noise.encoder, table)
         warn_of(table.notes)
         rng = np.random.default_rng(seed)

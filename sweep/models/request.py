@@ -9,6 +9,9 @@ import numpy as np
 
 from sweep.common.errors import InputError
 
+MOST_COLUMNS = 1_000
+MOST_DRAWS = 1_000_000_000
+
 Numbers = float | str | Iterable[float | str]
 
 
@@ -21,7 +24,16 @@ def _numbers(given: Numbers, flag: str) -> list[float]:
         numbers = [math.nan]
     if not all(map(math.isfinite, numbers)):
         raise InputError(f"{flag} takes numbers joined by commas, not {','.join(parts)!r}.")
+    if len(numbers) > MOST_COLUMNS:
+        raise InputError(f"{flag} has {len(numbers):,} numbers, and the limit is {MOST_COLUMNS:,}.")
     return numbers
+
+
+def check_draws(count: int, rows: int) -> None:
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise InputError(f"The count of draws must be a whole number from 1, not {count!r}.")
+    if int(count) * rows >= MOST_DRAWS:
+        raise InputError(f"{count:,} draws for {rows:,} row(s) reach the limit of {MOST_DRAWS:,} in a call.")
 
 
 def check_probability(value: float, flag: str) -> float:

@@ -15,6 +15,7 @@ from sweep.data.options import DataOptions
 # For a flag that Python may give any object. On the command line it is one word, and stays text.
 _AS_TYPED = Parameter(converter=lambda _, tokens: tokens[0].value, n_tokens=1)
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_MOST_DAYS = 1_000
 _DURATION = (
     r"(\d+(?:\.\d+)?)\s*(?:(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:(?:ou)?rs?)?|(d)(?:ays?)?)\s*"
 )
@@ -28,6 +29,8 @@ def parse_duration(text: str, option: str = "--time-budget") -> float:
     if re.fullmatch(f"(?:{_DURATION})+", spelled):
         parts = re.findall(_DURATION, spelled)
         seconds = sum(float(number) * _SECONDS["".join(unit)] for number, *unit in parts)
+        if seconds > _MOST_DAYS * _SECONDS["d"]:
+            raise InputError(f"{option} cannot be {text!r}. The limit is {_MOST_DAYS:,} days.")
         if seconds:
             return seconds
     raise InputError(f"{option} cannot be {text!r}. Write a length of time, such as 90s, 10m or 1h30m.")
@@ -53,13 +56,13 @@ class LaunchOptions(DataOptions):
     plugin: Annotated[list[str], flag(OTHER, "FILE")] = []
     """A Python file or module with your own methods, backbones or data sets. Repeatable."""
 
-    trials: Annotated[int | None, flag(MAIN, "N")] = Field(None, ge=1)
+    trials: Annotated[int | None, flag(MAIN, "N")] = Field(None, ge=1, le=1_000_000)
     """Trials for each method. Default: 20, more on a large cluster, or as many as fit in --time-budget."""
     time_budget: Annotated[str | None, flag(MAIN, "TIME")] = None
     """Trial time for each method, such as 10m. A trial that has begun runs to its end."""
     trial_timeout: Annotated[str | None, flag(SEARCH, "TIME")] = None
     """A trial that runs longer than this, such as 30m, is ended and recorded as failed."""
-    epochs: Annotated[int | None, flag(SEARCH, "N")] = Field(None, ge=1)
+    epochs: Annotated[int | None, flag(SEARCH, "N")] = Field(None, ge=1, le=10_000_000)
     """Most epochs in a trial. Default: from 1000 on tiny tables down to 10 on large ones."""
     no_early_stopping: Annotated[bool, flag(SEARCH)] = False
     """Turn off both pruning and patience."""
@@ -75,7 +78,7 @@ class LaunchOptions(DataOptions):
     """A YAML file with any of these flags. Flags on the command line win."""
     trial_seed: Annotated[int | None, flag(SEARCH, "N")] = Field(None, ge=0, lt=2**31)
     """The seed of trial 0, to repeat a recorded trial; trial n adds n. Default: --seed."""
-    repeats: Annotated[int | None, flag(RESULTS, "N")] = Field(None, ge=1)
+    repeats: Annotated[int | None, flag(RESULTS, "N")] = Field(None, ge=1, le=1_000)
     """Retrain each chosen configuration with this many new seeds, and report the spread."""
     refit: Annotated[bool, flag(RESULTS)] = False
     """Also save the winner retrained on the train and val rows, as refit/."""
@@ -94,15 +97,15 @@ class LaunchOptions(DataOptions):
     """How often a running trial is saved, to go on from there if its node is lost or the sweep stops."""
     storage: Annotated[str | None, flag(CLUSTER, "URI")] = None
     """A folder or URI that all nodes share. It keeps a copy of the sweep, to resume on a new cluster."""
-    cpus_per_trial: Annotated[float, flag(CLUSTER, "N")] = Field(1, gt=0)
+    cpus_per_trial: Annotated[float, flag(CLUSTER, "N")] = Field(1, gt=0, le=10_000)
     """CPUs for each worker of a trial."""
-    gpus_per_trial: Annotated[float | None, flag(CLUSTER, "N")] = Field(None, ge=0)
+    gpus_per_trial: Annotated[float | None, flag(CLUSTER, "N")] = Field(None, ge=0, le=10_000)
     """GPUs for each worker of a trial; fractions share one. Default: by each method's need."""
-    workers_per_trial: Annotated[int, flag(CLUSTER, "N")] = Field(1, ge=1)
+    workers_per_trial: Annotated[int, flag(CLUSTER, "N")] = Field(1, ge=1, le=10_000)
     """Train each trial on this many workers, with Ray Train. For large models only."""
     precision: Annotated[Literal["float32", "tf32", "bf16"], flag(CLUSTER, "TYPE")] = "float32"
     """The arithmetic of networks' training steps. GP solves and predictions stay in float64."""
-    max_concurrent: Annotated[int | None, flag(CLUSTER, "N")] = Field(None, ge=1)
+    max_concurrent: Annotated[int | None, flag(CLUSTER, "N")] = Field(None, ge=1, le=1_000_000)
     """Most trials at once. Default: as many as fit. With 1, a CPU sweep repeats exactly."""
 
     tracking_uri: Annotated[str | None, flag(MLFLOW, "URI")] = None

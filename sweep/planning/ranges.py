@@ -13,7 +13,8 @@ from search_spaces.catalog import Entry
 from search_spaces.propagation import Rule, refusal
 from search_spaces.space import Choices, Config, Range, Search, Shape
 from sweep.common.catalog import find_method
-from sweep.common.errors import InputError, first_complaint, suggest
+from sweep.common.errors import InputError, first_complaint, quoted, suggest
+from sweep.planning.limits import past_limit, too_large
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class MethodSpace:
         if self.refusal:
             return self.refusal
         config = self.entry.config(**values)
-        violation = config.constraint_violation(shape)
+        violation = config.constraint_violation(shape) or too_large(config, shape)
         if not violation and self.propagation and config.input_std == "ignored":
             return refusal(self.propagation, config, len(shape.noisy))
         return violation or None
@@ -56,20 +57,28 @@ def _key(name: Any) -> str:
     return str(name).strip().lower().replace("-", "_")
 
 
+def _typed(config: type[Config], name: str, value: Any) -> Any:
+    try:
+        return getattr(config(**{name: value}), name)
+    except ValidationError:
+        # A choice may be the word "none".
+        if value is not None:
+            raise
+        return getattr(config(**{name: "none"}), name)
+
+
 def _validated(config: type[Config], name: str, value: Any, source: str) -> Any:
     """The value in the hyperparameter's own type. `source` is the flag to name in an error."""
     if isinstance(value, str):
         value = None if _key(value) in ("none", "null") else value.strip().lower()
     try:
-        try:
-            return getattr(config(**{name: value}), name)
-        except ValidationError:
-            # A choice may be the word "none".
-            if value is not None:
-                raise
-            return getattr(config(**{name: "none"}), name)
+        typed = _typed(config, name, value)
+        problem = past_limit(config, name, typed)
     except ValidationError as error:
-        raise InputError(f"{source}: {name} cannot be {value!r}. {first_complaint(error)}.") from None
+        problem = first_complaint(error)
+    if problem:
+        raise InputError(f"{source}: {name} cannot be {quoted(value)}. {problem}.")
+    return typed
 
 
 def _methods_with(entries: list[Entry], name: str, source: str) -> list[Entry]:

@@ -3,15 +3,23 @@
 import os
 import shlex
 from pathlib import Path
+from urllib.parse import unquote
 
 from sweep.common.errors import InputError
+from sweep.common.files import local_path
 from sweep.common.uris import redact
 
 _SQLITE = "sqlite:///"
 
 
+def sqlite_uri(path: Path) -> str:
+    """SQLAlchemy decodes %41 in it, and ends the path at a question mark."""
+    return _SQLITE + str(path).replace("%", "%25").replace("?", "%3F")
+
+
 def sqlite_path(uri: str) -> Path | None:
-    return Path(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) and "?" not in uri else None
+    is_plain_file = uri.startswith(_SQLITE) and "?" not in uri
+    return Path(unquote(uri.removeprefix(_SQLITE))) if is_plain_file else None
 
 
 def resolve_tracking_uri(flag: str | None) -> str:
@@ -23,7 +31,12 @@ def resolve_tracking_uri(flag: str | None) -> str:
             "such as sqlite:///mlflow.db, or a server, such as http://127.0.0.1:5000."
         )
     path = sqlite_path(uri)
-    return f"{_SQLITE}{path.expanduser().absolute()}" if path else uri
+    if path is None:
+        return uri
+    decoded, as_typed = local_path(path), local_path(uri.removeprefix(_SQLITE))
+    # As in sqlite:///$PWD/mlflow.db, in a folder with % in its name.
+    is_unescaped = decoded.parent != as_typed.parent and as_typed.parent.is_dir()
+    return sqlite_uri((as_typed if is_unescaped else decoded).absolute())
 
 
 def how_to_browse(uri: str) -> str:

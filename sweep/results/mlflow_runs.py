@@ -4,13 +4,13 @@ Runs are found again by their tags, so delivering twice stores nothing twice.
 Call `environment.prepare_for_mlflow` before importing this module.
 """
 
+import re
 import tempfile
 import threading
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import filelock
 from mlflow import MlflowClient
@@ -18,7 +18,7 @@ from mlflow.entities import Metric, Param, RunTag
 
 from sweep.common.errors import SweepError
 from sweep.common.files import replace_file
-from sweep.planning.tracking_uri import sqlite_path
+from sweep.planning.tracking_uri import sqlite_path, sqlite_uri
 from sweep.results.ledger import Ledger, Trial
 from sweep.results.pyfunc import save_pyfunc
 
@@ -36,7 +36,7 @@ def _create_database(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(path.with_name(f".{path.name}.lock")), tempfile.TemporaryDirectory() as scratch:
         if not path.exists():
-            MlflowClient(f"sqlite:///{scratch}/mlflow.db")
+            MlflowClient(sqlite_uri(Path(scratch, "mlflow.db")))
             replace_file(path, Path(scratch, "mlflow.db").read_bytes())
 
 
@@ -60,7 +60,9 @@ class MlflowRuns:
     def _find_experiment(self, name: str, database: Path | None) -> str:
         experiment = self._client.get_experiment_by_name(name)
         if experiment is None:
-            beside = (database.parent / "mlruns" / quote(name, safe="")[:100]).as_uri() if database else None
+            # No escapes in the folder's name: MLflow decodes a registered model's path twice.
+            folder = re.sub(r"[^\w-]", "_", name)[:60]
+            beside = (database.parent / "mlruns" / folder).as_uri() if database else None
             return self._client.create_experiment(name, artifact_location=beside, tags=_OPEN_ON_RUNS)
         if experiment.lifecycle_stage == "deleted":
             raise SweepError(

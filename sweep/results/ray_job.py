@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sweep.planning.plan import Plan
-from sweep.planning.tracking_uri import sqlite_path
+from sweep.planning.tracking_uri import sqlite_path, sqlite_uri
 from sweep.results.ledger import LEDGER, Ledger
 from sweep.results.snapshot import versions
 
@@ -39,7 +39,7 @@ def with_lasting_stores(plan: Plan) -> Plan:
     """The plan with its SQLite store and its --storage out of the job's folder."""
     database, storage = sqlite_path(plan.tracking_uri), plan.options.storage
     if database and lasting(database) != database:
-        plan = replace(plan, tracking_uri=f"sqlite:///{lasting(database)}")
+        plan = replace(plan, tracking_uri=sqlite_uri(lasting(database)))
     if storage and "://" not in storage and not storage.startswith("~"):
         options = plan.options.model_copy(update={"storage": str(lasting(Path(storage)))})
         plan = replace(plan, options=options)

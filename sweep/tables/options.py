@@ -21,7 +21,7 @@ class ReadOptions(BaseModel):
     """The character between cells, or `tab` or `space`."""
     decimal: Annotated[Literal[".", ","] | None, flag(READING, "MARK")] = None
     """The decimal mark: `.` or `,`."""
-    header_row: Annotated[int | None, flag(READING, "N")] = Field(None, ge=0)
+    header_row: Annotated[int | None, flag(READING, "N")] = Field(None, ge=0, le=50_000_000)
     """The line that holds the column names, from 1. Give 0 for a table with no header."""
     date_order: Annotated[Literal["dmy", "mdy"] | None, flag(READING, "ORDER")] = None
     """Whether 01/02/2024 has the day first (dmy) or the month (mdy)."""

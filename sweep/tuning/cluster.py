@@ -89,10 +89,11 @@ def connected(address: str | None, data_bytes: int) -> Iterator[Path]:
             yield scratch
             return
         try:
-            if address is not None:
-                _join(address)
-            else:
-                _start_embedded(scratch, data_bytes)
+            with ray_workarounds.drivers_path_only():
+                if address is not None:
+                    _join(address)
+                else:
+                    _start_embedded(scratch, data_bytes)
             yield scratch
         finally:
             _shut_down()

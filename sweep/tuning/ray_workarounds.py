@@ -4,6 +4,7 @@ import contextlib
 import json
 import pkgutil
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,24 @@ def private_start(folder: Path) -> Iterator[dict[str, Any]]:
         _patched("ray._private.node.Node.start_api_server", lambda *args, **kwargs: None),
         _patched("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
     ):
-        yield {"_temp_dir": str(folder)}
+        # Ray opens its folder to all users, so it gets one inside ours.
+        yield {"_temp_dir": str(folder / "r")}
+
+
+def drivers_path_only() -> contextlib.ExitStack:
+    """Around `ray.init`, which puts the working folder first on every worker's path.
+
+    A user's lightning.py or random.py there would hide the library. Workers get it only if the driver has it.
+    """
+
+    def serialize(original: Callable[..., bytes], job_config: Any) -> bytes:
+        ours = {Path(entry).resolve() for entry in sys.path}
+        with contextlib.suppress(AttributeError):
+            folders = job_config._py_driver_sys_path
+            folders[:] = [folder for folder in folders if Path(folder).resolve() in ours]
+        return original(job_config)
+
+    return _wrapped("ray.job_config.JobConfig._serialize", serialize)
 
 
 def servers_killed_at_once() -> contextlib.ExitStack:

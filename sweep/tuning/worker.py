@@ -12,6 +12,7 @@ from typing import Any
 from methods.core.plan import Outcome, TrialPlan
 from search_spaces.catalog import all_methods
 from sweep.common.plugins import Plugin
+from sweep.common.shadowing import hidden_library
 from sweep.common.signals import hear_sigterm
 from sweep.common.version import __version__
 from sweep.tuning.ray_workarounds import NoticeBoard
@@ -22,13 +23,13 @@ def make_node_check(embedded: bool) -> Callable[[], str | None]:
 
     It is a closure, and so travels by value: a node without uqsweep can still run it.
     """
-    expected = __version__
+    expected, hidden = __version__, hidden_library()
     root = str(Path(__file__).parents[2]) if embedded else None
 
     def check_node() -> str | None:
         import sys
 
-        # Ray puts the user's working folder first, where a methods.py would hide ours.
+        # A script's workers have its folder first, where a methods.py would hide ours.
         if root and sys.path[0] != root:
             sys.path.insert(0, root)
         try:
@@ -43,7 +44,9 @@ def make_node_check(embedded: bool) -> Callable[[], str | None]:
                     gc.enable()
                 return None
             problem = f"has uqsweep {found}"
-        except ImportError as error:
+        except Exception as error:
+            if hidden:
+                return hidden
             problem = f"lacks uqsweep or one of its dependencies ({error})"
         return (
             f"The node {socket.gethostname()} {problem}. "

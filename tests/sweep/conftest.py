@@ -91,23 +91,15 @@ def cli(capsys):
 
 
 class Launch:
-    """`python -m sweep.launch` as a real process, in the working folder."""
+    """`python -m sweep.launch`, or the script `uqsweep`, as a real process in the working folder."""
 
-    def __init__(self, flags):
+    def __init__(self, flags, as_script):
         self.mark = uuid.uuid4().hex
         self._out, self._err = Path(f"{self.mark}.out"), Path(f"{self.mark}.err")
-        command = [
-            sys.executable,
-            "-m",
-            "sweep.launch",
-            "--data",
-            "table.csv",
-            "--target",
-            "y",
-            "--out",
-            "out",
-            *([] if "--folds" in flags else ["--folds", "1"]),
-        ]
+        script = [Path(sys.executable).with_name("uqsweep"), "launch"]
+        program = script if as_script else [sys.executable, "-m", "sweep.launch"]
+        command = [*program, "--data", "table.csv", "--target", "y", "--out", "out"]
+        command += [] if "--folds" in flags else ["--folds", "1"]
         with self._out.open("w") as out, self._err.open("w") as err:
             self.process = subprocess.Popen(
                 [*command, *flags.split()], stdout=out, stderr=err, start_new_session=True
@@ -162,8 +154,8 @@ def _is_alive(process):
 def launch(workdir):
     started = []
 
-    def start(flags):
-        started.append(Launch(flags))
+    def start(flags, as_script=False):
+        started.append(Launch(flags, as_script))
         return started[-1]
 
     yield start

@@ -57,9 +57,12 @@ def test_a_diverged_trial_fails_alone_and_never_wins(inline_sweep, mlflow_runs):
     assert {run.info.run_id for run in mlflow_runs() if run.info.status == "FAILED"} == set(diverged.run_id)
 
 
-def test_a_hopeless_method_stops_early_and_the_others_results_are_written(inline_sweep, cli):
-    # The memory for this width cannot be had, so the request fails at once.
-    arguments = "--method mve,linear --set mve.width=10000000000000 --trials 6 --out out"
+def test_a_hopeless_method_stops_early_and_the_others_results_are_written(inline_sweep, cli, monkeypatch):
+    def fit(*arguments):
+        raise MemoryError("not enough memory")
+
+    monkeypatch.setattr("methods.mve.Mve.fit", fit)
+    arguments = "--method mve,linear --trials 6 --out out"
     status, _, error = cli(*f"launch --data table.csv --target y {arguments}".split())
     trials = pd.read_csv("out/trials.csv")
     assert (status, "mve stops early" in error) == (1, True)

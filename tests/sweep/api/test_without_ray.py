@@ -3,8 +3,10 @@ import signal
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
@@ -110,3 +112,33 @@ def test_a_std_that_training_lacked_is_warned_of_and_replaces_nigps_learnt_one(t
     with pytest.warns(UserWarning, match="trained with no std for 'a'"):
         small, double = (model.predict(table[:5], input_std={"a": std}) for std in (0.01, 0.02))
     np.testing.assert_allclose(double.propagated_std, 2 * small.propagated_std, rtol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["nigp", "laplace", "due"])
+def test_a_caller_in_inference_mode_gets_the_same_answers(table, tmp_path, method):
+    rows = table.head(40)
+
+    def answers():
+        sweep.fit(method, rows, target="y", epochs=2).save(tmp_path)
+        model = sweep.load_model(tmp_path)
+        return pd.concat([model.predict(rows), model.predict(rows, input_std={"a": 0.1}, propagation=rule)])
+
+    rule = None if method == "nigp" else "taylor1"
+    with torch.inference_mode():
+        inside = answers()
+    pd.testing.assert_frame_equal(inside, answers())
+
+
+def test_the_regressor_takes_sparse_rows_and_any_random_state(table):
+    x = np.maximum(table[["a", "b"]].to_numpy(), 0)
+
+    def answers(rows, state):
+        return sweep.UQRegressor("linear", random_state=state).fit(rows, table.y).predict(rows)
+
+    expected = answers(x, np.random.RandomState(1))
+    for rows in (sparse.csr_matrix(x), sparse.coo_array(x), pd.DataFrame(x).astype(pd.SparseDtype(float, 0))):
+        np.testing.assert_allclose(answers(rows, np.random.RandomState(1)), expected)
+    for state in (np.random.RandomState(2), np.random.default_rng(1), None, np.int64(3)):
+        assert 0 < np.abs(answers(x, state) - expected).max() < 5
+    with pytest.raises(sweep.InputError, match="limit"):
+        sweep.UQRegressor().fit(sparse.csr_matrix((10**6, 10**4)), np.zeros(10**6))

@@ -98,12 +98,16 @@ def test_quick_commands_import_no_slow_library(arguments):
     assert "Traceback" not in done.stderr
 
 
-def test_a_users_own_methods_file_is_named():
-    Path("methods.py").write_text("")
+@pytest.mark.parametrize(
+    "name", ["methods.py", "lightning.py", "pydantic.py", "random.py", "rich/__init__.py"]
+)
+def test_a_users_file_that_hides_a_library_is_named(name):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text("")
     done = subprocess.run(
         [sys.executable, "-m", "sweep.launch", "--method", "mve"], capture_output=True, text=True
     )
-    assert (done.returncode, "methods.py hides" in done.stderr) == (2, True)
+    assert (done.returncode, f"{name} hides" in done.stderr) == (2, True), done.stderr
 
 
 def test_a_dry_run_describes_the_data_and_writes_nothing(cli):

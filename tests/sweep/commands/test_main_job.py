@@ -19,16 +19,22 @@ from search_spaces.catalog import all_methods
 
 def test_a_launch_tunes_tracks_and_hands_over_a_model(launch, mlflow_runs, table, workdir):
     (workdir / "mlflow.db").unlink()
-    run = launch("--method bnn_vi,mve --trials 7 --epochs 12 --max-concurrent 2 --json")
+    for library in ("lightning", "numpy", "pandas", "methods", "statistics"):
+        Path(f"{library}.py").write_text("raise RuntimeError('mine')")
+    run = launch("--method bnn_vi,mve --trials 7 --epochs 12 --max-concurrent 2 --json", as_script=True)
     run.wait_until(lambda: run.events("finish"))
     family = psutil.Process(run.process.pid).children(recursive=True)
     listening = [
         item.laddr.ip for process in family for item in process.net_connections() if item.status == "LISTEN"
     ]
+    [scratch] = [Path(item.cmdline()[-1]) for item in family if "janitor.py" in " ".join(item.cmdline())]
+    assert list(scratch.glob("*/session_latest")) and (scratch / "tune").exists()
+    assert scratch.stat().st_mode & 0o077 == 0
     assert listening
     assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in listening)
     assert run.status() == 0, run.stderr
     assert run.survivors() == []
+    assert not scratch.exists()
 
     summary = json.loads(run.stdout)
     assert summary == json.loads(Path("out/summary.json").read_text())

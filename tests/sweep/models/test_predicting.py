@@ -1,5 +1,7 @@
 import json
 from pathlib import Path
+from tempfile import mkdtemp
+from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
@@ -82,18 +84,28 @@ def test_a_damaged_or_newer_model_is_refused(inline_sweep):
         sweep.load_model("out")
 
 
-def test_the_chosen_model_is_a_pyfunc_that_loads_and_registers(inline_sweep, table, workdir, monkeypatch):
+@pytest.mark.parametrize("name", ["my runs", "50%41 off?"])
+def test_the_chosen_model_is_a_pyfunc_that_loads_and_registers(
+    inline_sweep, table, workdir, monkeypatch, name
+):
     import mlflow
 
-    uri = inline_sweep(trials=1).summary["methods"]["mve"]["best"]["model_uri"]
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{workdir}/mlflow.db")
+    folder = workdir / name
+    folder.mkdir()
+    Path("mlflow.db").rename(folder / "mlflow.db")
+    monkeypatch.chdir(folder)
+    result = inline_sweep(trials=1, data=table.rename(columns={"y": "wind 5%20"}), target="wind 5%20")
+    uri = result.summary["methods"]["mve"]["best"]["model_uri"]
+    assert sorted(path.name for path in workdir.iterdir()) == [folder.name, "table.csv"]
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{quote(str(folder))}/mlflow.db")
     version = mlflow.register_model(uri, "wind").version
     rows = table.head(3).assign(b=[1, 2, 3], a=[0.1, np.nan, 0.3])
     expected = (
         sweep.load_model("out").predict(rows, level=0.5).drop(columns=["epistemic_std", "propagated_std"])
     )
     for source in (uri, f"models:/wind/{version}"):
-        model = mlflow.pyfunc.load_model(source)
+        # MLflow reads no model in place from a path with %41 in it.
+        model = mlflow.pyfunc.load_model(source, dst_path=mkdtemp(dir=workdir) if "%" in name else None)
         assert model.metadata.signature.inputs.input_names() == ["a", "b", "kind"]
         pd.testing.assert_frame_equal(model.predict(rows, params={"level": 0.5}), expected)
     assert not list(Path("mlruns").rglob("*.pkl"))
