@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from methods.core.calibration.records import Calibration
 from search_spaces.space import Shape
 
 # The rows that a trial sees by default, over all epochs: small tables need many passes.
@@ -39,6 +40,8 @@ class TrialPlan:
     # Train one model on the train and val rows together.
     refit: bool = False
     precision: Precision = "float32"
+    # Correct the model's distributions on the validation rows, and score it so corrected.
+    calibrate: bool = False
 
 
 @dataclass
@@ -95,6 +98,7 @@ class Outcome:
     out_of_gpu_memory: bool = False
     # One for each fold; none if the trial cannot win.
     models: list[FittedState] = field(default_factory=list)
+    calibration: Calibration | None = None
 
 
 class Pruned(Exception):

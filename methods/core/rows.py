@@ -44,6 +44,12 @@ class TargetScale:
         return np.exp(transformed) - self.offset if self.transform else transformed
 
 
+def time_blocks(times: NDArray[np.float64]) -> NDArray[np.int64]:
+    """About √n stretches of consecutive rows. Rows of one moment stay together."""
+    rank = np.searchsorted(np.sort(times), times)
+    return (rank // np.ceil(np.sqrt(len(times)))).astype(np.int64)
+
+
 @dataclass(frozen=True)
 class Rows:
     """Some rows as a method sees them. A field that does not apply is None.
@@ -57,6 +63,7 @@ class Rows:
         y_std: The target's known noise, standardised, [rows].
         weight: How much each row counts beside the others, [rows].
         empty: Which of the table's cells were empty, [rows, its features]. Trials never get it.
+        times: Each row's time, if the rows are split by it, [rows].
     """
 
     x: NDArray[np.float32]
@@ -67,6 +74,7 @@ class Rows:
     y_std: NDArray[np.float64] | None = None
     weight: NDArray[np.float64] | None = None
     empty: NDArray[np.bool_] | None = None
+    times: NDArray[np.float64] | None = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -117,6 +125,11 @@ class TrialData:
     @property
     def shape(self) -> Shape:
         return Shape(len(self.train), self.train.x.shape[1], self.noisy, self.image)
+
+    @property
+    def averages_folds(self) -> bool:
+        """Whether new rows are predicted by all the fold models together."""
+        return self.folds is not None and self.stops_final is None
 
     def cv_splits(self) -> Iterator["TrialData"]:
         """What each model that is scored sees: this split, or each fold in turn as the validation rows.

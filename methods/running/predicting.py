@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from methods.core.batch import Batch
+from methods.core.calibration.forecasts import Forecasts
 from methods.core.columns import in_chunks
 from methods.core.method import Method
 from methods.core.metrics import Column
@@ -24,6 +25,22 @@ def predict_rows(
     return propagate(method, batch.x, noise, rule)
 
 
+def _in_chunks(
+    method: Method,
+    rows: Rows,
+    columns_of: Callable[[Predictive, slice], dict[str, Column]],
+    rule: Rule | None,
+) -> dict[str, Column]:
+    like = next(tensor for tensor in method.state_dict().values() if tensor.is_floating_point())
+
+    def chunk(some: slice) -> dict[str, Column]:
+        batch = Batch.of(rows.take(some), like.device, like.dtype)
+        noise = InputNoise.independent(method.shape.noisy, batch.x_std_or_zero) if rule else None
+        return columns_of(predict_rows(method, batch, rule, noise), some)
+
+    return in_chunks(len(rows), chunk)
+
+
 def tabulate(
     method: Method,
     rows: Rows,
@@ -32,11 +49,16 @@ def tabulate(
     rule: Rule | None = None,
 ) -> dict[str, Column]:
     """Join `columns_of(predictive in the target's units, which of the rows it is for)` over all `rows`."""
-    like = next(tensor for tensor in method.state_dict().values() if tensor.is_floating_point())
+    return _in_chunks(
+        method, rows, lambda predictive, some: columns_of(in_units(predictive, scale), some), rule
+    )
 
-    def chunk(some: slice) -> dict[str, Column]:
-        batch = Batch.of(rows.take(some), like.device, like.dtype)
-        noise = InputNoise.independent(method.shape.noisy, batch.x_std_or_zero) if rule else None
-        return columns_of(in_units(predict_rows(method, batch, rule, noise), scale), some)
 
-    return in_chunks(len(rows), chunk)
+def forecast(method: Method, rows: Rows, rule: Rule | None = None) -> Forecasts:
+    return Forecasts(
+        **_in_chunks(method, rows, lambda predictive, _: Forecasts.of(predictive).columns(), rule)
+    )
+
+
+def standardised_means(method: Method, rows: Rows) -> Column:
+    return _in_chunks(method, rows, lambda p, _: {"mean": p.mean.numpy(force=True)}, None)["mean"]

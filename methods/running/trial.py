@@ -5,19 +5,19 @@ import os
 import socket
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from methods.core.calibration.records import Calibration
 from methods.core.checkpoints import Checkpoints
-from methods.core.columns import join_columns, scored_columns
 from methods.core.likelihood import Likelihood
 from methods.core.method import Method, State
-from methods.core.metrics import Column, as_loss, summarise
+from methods.core.metrics import as_loss, summarise
 from methods.core.plan import Diverged, FittedState, Outcome, Pruned, TrialPlan, default_epochs
 from methods.core.rows import TrialData
 from methods.core.training import Trainer
-from methods.running.predicting import tabulate
+from methods.running.validation import CalibratedValidation, RawValidation
 from search_spaces.space import Config
 
 
@@ -53,9 +53,13 @@ def fit(
     return restored, state
 
 
-def cross_validate(
-    method_class: type[Method], config: Config, data: TrialData, first: Trainer
-) -> tuple[dict[str, float | None], list[FittedState]]:
+class Validated(NamedTuple):
+    metrics: dict[str, float | None]
+    models: list[FittedState]
+    calibration: Calibration | None
+
+
+def cross_validate(method_class: type[Method], config: Config, data: TrialData, first: Trainer) -> Validated:
     """The validation metrics and the model; with folds, the out-of-fold metrics and a model for each.
 
     Forward folds are followed by one more model, that of `data.final_split()`.
@@ -64,6 +68,8 @@ def cross_validate(
     finished = checkpoints.finished_folds
     resumed_folds = len(finished)
     data = data.for_refit() if first.plan.refit else data
+    calibrates = first.plan.calibrate and data.val_is_held_out
+    validation = CalibratedValidation(data) if calibrates else RawValidation(data)
     final = data.final_split()
     for number, fold in enumerate(itertools.chain(data.cv_splits(), [final] if final else [])):
         trainer = first.for_fold(number)
@@ -73,24 +79,13 @@ def cross_validate(
             if number > resumed_folds:
                 checkpoints.save_if_due()
             method, state = fit(method_class, config, fold, trainer)
-            columns = {} if fold is final else _validation_columns(method, fold)
+            columns = {} if fold is final else validation.columns_of(method, fold.val)
             checkpoints.finish_fold(
                 {"state": state, "columns": columns, "history": trainer.history.snapshot()}
             )
         models.append(FittedState(fold.shape, trainer.plan.seed, finished[number]["state"]))
-    columns = join_columns([result["columns"] for result in finished if result["columns"]])
-    return summarise(columns, abstain_above=first.plan.abstain_above), models
-
-
-def _validation_columns(method: Method, data: TrialData) -> dict[str, Column]:
-    y = data.target_scale.to_units(data.val.y)
-    return tabulate(
-        method,
-        data.val,
-        data.target_scale,
-        lambda predictive, rows: scored_columns(predictive, y[rows]),
-        data.propagation,
-    )
+    columns, calibration = validation.finish([result["columns"] for result in finished if result["columns"]])
+    return Validated(summarise(columns, abstain_above=first.plan.abstain_above), models, calibration)
 
 
 # This also turns gradients on, for a caller who has them off.
@@ -117,7 +112,7 @@ def run_trial(
         device=str(device),
     )
     try:
-        outcome.val, models = cross_validate(method_class, config, data, trainer)
+        outcome.val, models, outcome.calibration = cross_validate(method_class, config, data, trainer)
         score = outcome.val[plan.metric]
         if score is None or outcome.val["rmse"] is None:
             raise Diverged(f"the validation {plan.metric} is not finite")

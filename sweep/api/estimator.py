@@ -21,7 +21,7 @@ class UQRegressor(RegressorMixin, BaseEstimator):
     """A scikit-learn regressor with error bars. It runs in this process, with no Ray or MLflow.
 
     `hyperparameters` pins values by name. With one trial the rest are the method's defaults, and more
-    `trials` tune them. `folds` and `time` are the flags of `launch`.
+    `trials` tune them. `calibrate`, `conformal`, `folds` and `time` are the flags of `launch`.
     After `fit`, `model_` is a `sweep.Model`.
     """
 
@@ -35,6 +35,7 @@ class UQRegressor(RegressorMixin, BaseEstimator):
         hyperparameters: dict[str, Any] | None = None,
         trials: int = 1,
         epochs: int | None = None,
+        calibrate: str = "auto",
         conformal: bool = False,
         folds: int | None = None,
         time: str | None = None,
@@ -46,6 +47,7 @@ class UQRegressor(RegressorMixin, BaseEstimator):
         self.hyperparameters = hyperparameters
         self.trials = trials
         self.epochs = epochs
+        self.calibrate = calibrate
         self.conformal = conformal
         self.folds = folds
         self.time = time
@@ -105,6 +107,7 @@ class UQRegressor(RegressorMixin, BaseEstimator):
             set=self.hyperparameters,
             trials=self.trials,
             epochs=self.epochs,
+            calibrate=self.calibrate,
             conformal=self.conformal,
             folds=self.folds,
             time=self.time,

@@ -16,8 +16,8 @@ from sweep.models.model import Model
 from sweep.models.saved_model import SavedModel
 from sweep.planning.options import LaunchOptions
 from sweep.planning.plan import Plan, draft_plan
+from sweep.results.calibrating import with_conformal
 from sweep.results.ledger import MemoryLedger
-from sweep.results.scoring import calibrated
 from sweep.tuning.in_process import InProcessExecutor
 from sweep.tuning.scheduler import Scheduler
 
@@ -75,4 +75,4 @@ def fit(method: str, data: str | Path | pd.DataFrame, *, device: str = "cpu", **
     warn_of(plan.dataset.notes)
     with _float32_by_default():
         saved = _best_model(plan, device)
-    return Model(calibrated(saved, plan.dataset))
+    return Model(with_conformal(saved, plan.dataset))

@@ -33,6 +33,9 @@ from sweep.tables.spelling import FORMAT_1
 from sweep.tables.table import Table
 
 FEWEST_ROWS = 20
+_CALIBRATION_FRACTION = 0.15
+# With fewer calibration rows, a conformal 90% interval is infinite.
+_ROWS_FOR_90_PERCENT = 19
 
 
 def load_data(data: str | Path | pd.DataFrame = "storms", **flags: Any) -> Dataset:
@@ -102,11 +105,8 @@ def build_dataset(
     ties = Ties(groups, moments, options.seed, conventions.split_has_own_stream)
     if cuts_test and options.split_column and "test" not in split[kept]:
         table.note(f"{options.split_column!r} marks no test rows, so they were cut from train.")
-    marks_val = "val" in split[kept]
-    split = assign_splits(split[kept], ties, options, cuts_test)
+    split, tuning_rows, folds = _split_and_fold(split[kept], ties, options, conventions, cuts_test)
     _check_transform(table, y, kept, options)
-    tuning_rows = np.concatenate([np.flatnonzero(split == name) for name in ("train", "val")])
-    folds = _choose_folds(tuning_rows, ties, options, conventions, marks_val)
     options = options.model_copy(update={"folds": folds.count if folds else 1})
 
     train = kept[split == "train"]
@@ -174,6 +174,24 @@ def build_dataset(
         slices=pd.DataFrame(slices).reindex(kept[split == "test"]),
         abstain_above=brings.abstain_above if brings else None,
     )
+
+
+def _split_and_fold(
+    marked: NDArray[np.object_], ties: Ties, options: DataOptions, conventions: Conventions, cuts_test: bool
+) -> tuple[NDArray[np.object_], NDArray[np.intp], Folds | None]:
+    """Each row's split, the train and val rows, and their folds. With folds, --conformal costs no rows."""
+
+    def cut(calibration_fraction: float) -> tuple[NDArray[np.object_], NDArray[np.intp]]:
+        split = assign_splits(marked, ties, options, cuts_test, calibration_fraction)
+        return split, np.concatenate([np.flatnonzero(split == name) for name in ("train", "val")])
+
+    always_sets_aside = options.conformal and not conventions.conformal_uses_folds
+    split, rows = cut(_CALIBRATION_FRACTION if always_sets_aside else 0)
+    folds = _choose_folds(rows, ties, options, conventions, marks_val="val" in marked)
+    if options.conformal and folds is None and not always_sets_aside:
+        needed = _ROWS_FOR_90_PERCENT / np.sum(marked == "train")
+        split, rows = cut(np.clip(needed, _CALIBRATION_FRACTION, 2 * _CALIBRATION_FRACTION))
+    return split, rows, folds
 
 
 def _choose_folds(

@@ -19,3 +19,5 @@ class Conventions:
     remembers_spelling: bool = True
     # Otherwise an empty cell passes for the median, or for no category.
     models_empty_cells: bool = True
+    # Otherwise --conformal sets rows aside even where there are folds.
+    conformal_uses_folds: bool = True

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from methods.core.rows import Rows, TargetScale, TrialData
+from methods.core.rows import Rows, TargetScale, TrialData, time_blocks
 from sweep.data.conventions import Conventions
 from sweep.data.encode import Encoder
 from sweep.data.leakage import copied_rows, likely_leaks
 from sweep.data.options import DataOptions
-from sweep.data.split import time_blocks
 from sweep.images.image_set import ImageSet
 from sweep.images.spec import ImageInput
 
@@ -22,7 +21,6 @@ class HeldOut(Rows):
     """Rows that are scored. `row` counts the source's data rows from 0, and `y` has the target's units."""
 
     row: NDArray[np.intp]
-    times: NDArray[np.float64] | None = None
 
     def standardised(self, scale: TargetScale) -> Rows:
         """As a trial sees them."""

@@ -36,8 +36,10 @@ class DataOptions(ReadOptions):
     """The share of rows that are scored once, at the end."""
     folds: Annotated[int | None, flag(SPLIT, "N")] = Field(None, ge=1, le=1_000)
     """Cross-validate over the train and val rows; 1 is one split. Default: 5 for up to 4,000 such rows."""
+    calibrate: Annotated[Literal["auto", "none"], flag(RESULTS, "HOW")] = "auto"
+    """Correct each model's spread on rows that it did not train on. `none` gives the method as published."""
     conformal: Annotated[bool, flag(RESULTS)] = False
-    """Recalibrate every chosen model's intervals, on rows held out of training and tuning."""
+    """Make every chosen model conformal: by CV+ over the folds, or else on rows set aside for it."""
     target_transform: Annotated[Literal["log", "log1p"] | None, flag(COLUMNS, "KIND")] = None
     """Model the logarithm of a positive, skewed target. Every result is mapped back."""
     input_std: Annotated[list[str], flag(INPUT_NOISE, "COL=STD")] = []

@@ -15,7 +15,6 @@ from sweep.tables.table import Table
 
 SPLITS = ("train", "val", "test", "ood")
 FEWEST_IN_SPLIT = {"train": 10, "val": 2, "test": 2, "calibration": 9}
-_CALIBRATION_FRACTION = 0.15
 _SPELLINGS = {name: name for name in ("", *SPLITS)} | {
     "training": "train",
     "valid": "val",
@@ -74,7 +73,7 @@ class Ties:
 
 
 def assign_splits(
-    split: NDArray[np.object_], ties: Ties, options: DataOptions, cuts_test: bool = True
+    split: NDArray[np.object_], ties: Ties, options: DataOptions, cuts_test: bool, calibration_fraction: float
 ) -> NDArray[np.object_]:
     """`split`, with whichever of test and val it lacks cut from its train rows.
 
@@ -83,6 +82,7 @@ def assign_splits(
         ties: Which rows stay together.
         options: The flags.
         cuts_test: False where nothing will be scored, and so no rows are spent on it.
+        calibration_fraction: The share of rows to set aside for --conformal. It may be 0.
     """
     split = split.copy()
     if options.group and ties.groups is not None:
@@ -91,9 +91,9 @@ def assign_splits(
     fractions = {"test": options.test_fraction} if cuts_test else {}
     fractions["val"] = options.val_fraction
     wanted = {name: fraction for name, fraction in fractions.items() if name not in split}
-    if options.conformal:
+    if calibration_fraction:
         # Cut last, so that --conformal leaves the test and val rows as they were.
-        wanted["calibration"] = _CALIBRATION_FRACTION
+        wanted["calibration"] = calibration_fraction
     if sum(wanted.values()) >= 1:
         raise InputError("--val-fraction and --test-fraction leave no rows for training. Make them smaller.")
     if wanted and len(pool):
@@ -134,12 +134,6 @@ def _check_sizes(split: NDArray[np.object_], needed: list[str], options: DataOpt
                 f"Too few rows: the {name} split has {count} and needs at least {fewest}. "
                 f"Add rows, or {cure}."
             )
-
-
-def time_blocks(times: NDArray[np.float64]) -> NDArray[np.int64]:
-    """About √n stretches of consecutive rows. Rows of one moment stay together."""
-    rank = pd.Series(times).rank(method="min").to_numpy() - 1
-    return (rank // np.ceil(np.sqrt(len(times)))).astype(np.int64)
 
 
 def _check_groups_are_whole(

@@ -96,7 +96,7 @@ class Model:
         return answers.set_axis(data.index) if isinstance(data, pd.DataFrame) else answers
 
     def sample(self, data: pd.DataFrame | str | Path, count: int = 100, seed: int = 0) -> NDArray[np.float64]:
-        """Draws of the target, [rows, count], independent between rows. --conformal does not change them."""
+        """Draws of the target, [rows, count], independent between rows."""
         table = self._read(data)
         check_draws(count, len(table))
         encoded = self._encode(self._predictor.noise.encoder, table)

@@ -1,19 +1,22 @@
 """A saved model's distributions for rows that are already encoded."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
 import torch
 
 from methods.core.batch import Batch
+from methods.core.calibration.applying import UNCHANGED, calibrated
+from methods.core.calibration.conformal import conformal
+from methods.core.calibration.forecasts import Forecasts
 from methods.core.columns import in_chunks, scored_columns
 from methods.core.image_bank import ImageBank
 from methods.core.method import Method
 from methods.core.metrics import Column
 from methods.core.predictive.base import Predictive
-from methods.core.predictive.conformal import Conformal, NonconformityScore
 from methods.core.predictive.pool import pooled
+from methods.core.predictive.symmetric_conformal import SymmetricConformal
 from methods.core.predictive.units import in_units
 from methods.core.rows import Rows
 from methods.propagation.input_noise import InputNoise
@@ -52,10 +55,7 @@ class Predictor:
         for part in self._parts:
             part.show(images)
 
-    def standardised(
-        self, encoded: Rows, plan: NoisePlan | None = None, rows: slice = slice(None)
-    ) -> Predictive:
-        """The parts' mixture for these `rows`, before units and calibration, under the noise of `plan`."""
+    def _predict_parts(self, encoded: Rows, plan: NoisePlan | None, rows: slice) -> list[Predictive]:
         plan = plan or self.noise
         inputs = Batch.of(encoded.take(rows), "cpu", torch.float64)
         noise = None
@@ -64,22 +64,50 @@ class Predictor:
         elif plan.rule:
             noise = InputNoise.independent(plan.columns, inputs.x_std_or_zero)
             noise = replace(noise, degrees_of_freedom=plan.degrees_of_freedom)
-        members = [predict_rows(part, inputs, plan.rule, noise) for part in self._parts]
-        return pooled(members, [part.weight for part in self._saved.parts])
+        return [predict_rows(part, inputs, plan.rule, noise) for part in self._parts]
+
+    def standardised(
+        self, encoded: Rows, plan: NoisePlan | None = None, rows: slice = slice(None)
+    ) -> Predictive:
+        """The parts' mixture for these `rows`, before units and calibration, under the noise of `plan`."""
+        return pooled(self._predict_parts(encoded, plan, rows), [part.weight for part in self._saved.parts])
+
+    def _fold_forecasts(self, encoded: Rows, plan: NoisePlan | None, rows: slice) -> list[Forecasts]:
+        """One for each fold. In a stack, it is of the mixture of that fold's parts."""
+        by_fold = defaultdict(list)
+        for part, predictive in zip(self._saved.parts, self._predict_parts(encoded, plan, rows), strict=True):
+            by_fold[part.fold].append((predictive, part.weight))
+        return [Forecasts.of(pooled(*zip(*members, strict=True))) for members in by_fold.values()]
+
+    def forecasts(self, encoded: Rows) -> Forecasts:
+        """The uncalibrated model, as calibration reads it."""
+
+        def chunk(rows: slice) -> dict[str, Column]:
+            return Forecasts.average(self._fold_forecasts(encoded, None, rows)).columns()
+
+        return Forecasts(**in_chunks(len(encoded), chunk))
+
+    def _predictive(self, encoded: Rows, plan: NoisePlan | None, rows: slice) -> Predictive:
+        """Calibrated, and in the target's units."""
+        saved = self._saved
+        if saved.conformal:
+            members = self._fold_forecasts(encoded, plan, rows)
+            return in_units(
+                conformal(members, saved.calibration or UNCHANGED, saved.conformal), saved.target_scale
+            )
+        if saved.calibration:
+            average = Forecasts.average(self._fold_forecasts(encoded, plan, rows))
+            return in_units(calibrated(average, saved.calibration), saved.target_scale)
+        predictive = in_units(self.standardised(encoded, plan, rows), saved.target_scale)
+        if saved.conformal_scores:
+            return SymmetricConformal(predictive, torch.tensor(saved.conformal_scores, dtype=torch.float64))
+        return predictive
 
     def scored_columns(self, encoded: Rows, y: Column) -> dict[str, Column]:
         return self.tabulate(encoded, lambda predictive, rows: scored_columns(predictive, y[rows]))
 
     def moments(self, encoded: Rows) -> dict[str, Column]:
         return self.tabulate(encoded, lambda p, _: {"mean": p.mean.numpy(), "std": p.variance.sqrt().numpy()})
-
-    def conformal_scores(self, encoded: Rows, y: Column) -> list[float]:
-        truth = torch.tensor(self._saved.target_scale.standardise(y))
-
-        def scores_of(rows: slice) -> dict[str, Column]:
-            return {"score": NonconformityScore(self.standardised(encoded.take(rows)))(truth[rows]).numpy()}
-
-        return np.sort(in_chunks(len(encoded), scores_of)["score"]).tolist()
 
     def tabulate(
         self,
@@ -88,12 +116,4 @@ class Predictor:
         noise: NoisePlan | None = None,
     ) -> dict[str, Column]:
         """Join `columns_of(the final predictive, its rows)` over chunks of the rows, in bounded memory."""
-        scale, scores = self._saved.target_scale, self._saved.conformal_scores
-
-        def chunk(rows: slice) -> dict[str, Column]:
-            predictive = in_units(self.standardised(encoded, noise, rows), scale)
-            if scores is None:
-                return columns_of(predictive, rows)
-            return columns_of(Conformal(predictive, torch.tensor(scores, dtype=torch.float64)), rows)
-
-        return in_chunks(len(encoded), chunk)
+        return in_chunks(len(encoded), lambda rows: columns_of(self._predictive(encoded, noise, rows), rows))

@@ -13,6 +13,7 @@ import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field
 from safetensors import SafetensorError, safe_open
 
+from methods.core.calibration.records import Calibration, ConformalScores
 from methods.core.rows import TargetScale
 from search_spaces.propagation import Rule
 from search_spaces.space import Shape
@@ -55,7 +56,9 @@ class SavedModel(BaseModel):
     target_scale: TargetScale
     encoder: Encoder
     parts: list[Part] = Field(min_length=1)
-    # The calibration rows' scores, sorted, if the intervals are conformal.
+    calibration: Calibration | None = None
+    conformal: ConformalScores | None = None
+    # Format 1's conformal intervals: the calibration rows' distances from the median, sorted.
     conformal_scores: list[float] | None = None
     # How `encoder.input_std` is carried through the parts that do not account for it.
     propagation: Rule | None = None
@@ -82,6 +85,19 @@ class SavedModel(BaseModel):
         self._states = states
         return self
 
+    @property
+    def is_conformal(self) -> bool:
+        return bool(self.conformal or self.conformal_scores)
+
+    @property
+    def has_spread(self) -> bool:
+        """Of its own, before any calibration."""
+        return any(find_method(part.method).spread != "none" for part in self.parts)
+
+    def uncalibrated(self) -> Self:
+        """The method as published."""
+        return self.model_copy(update={"calibration": None, "conformal": None, "conformal_scores": None})
+
     def of_fold(self, fold: int) -> Self:
         """Only the parts that did not train on this fold."""
         return self._with_parts([part.fold == fold for part in self.parts])
@@ -96,13 +112,13 @@ class SavedModel(BaseModel):
 
     @staticmethod
     def mixture(name: str, members: list[tuple["SavedModel", float]]) -> "SavedModel":
-        """Models of one sweep, mixed by their weights."""
+        """Models of one sweep, mixed by their weights. It needs a calibration of its own."""
         parts = [
             part.model_copy(update={"weight": part.weight * float(weight)})
             for model, weight in members
             for part in model.parts
         ]
-        mixed = members[0][0].model_copy(update={"method": name, "parts": parts, "conformal_scores": None})
+        mixed = members[0][0].uncalibrated().model_copy(update={"method": name, "parts": parts})
         return mixed.with_states([state for model, _ in members for state in model.states])
 
     def write(self, folder: Path) -> None:

@@ -111,7 +111,7 @@ def _check_student_t(rule: Rule, degrees_of_freedom: float) -> None:
 
 
 def _check_against_launch(saved: SavedModel, columns: tuple[int, ...], table: Table) -> None:
-    if saved.conformal_scores and all(find_method(part.method).spread == "none" for part in saved.parts):
+    if saved.is_conformal and not saved.has_spread:
         # Its scores are in the target's units, and would be taken for multiples of the new spread.
         raise InputError(
             f"{saved.method} is a point forecast with conformal intervals of one width, which cannot take "

@@ -7,6 +7,7 @@ from typing import Any
 FORMAT_1_DEFAULTS: dict[str, Any] = {
     "folds": 1,
     "time": "",
+    "calibrate": "none",
     "split_has_own_stream": False,
     "keeps_replicates_together": False,
     "folds_run_forward": False,
@@ -14,4 +15,5 @@ FORMAT_1_DEFAULTS: dict[str, Any] = {
     "time_is_a_feature": False,
     "remembers_spelling": False,
     "models_empty_cells": False,
+    "conformal_uses_folds": False,
 }

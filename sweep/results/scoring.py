@@ -1,77 +1,92 @@
 """Chosen models on held-out rows. The saved files are scored, because they are what the user gets."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sweep.data.dataset import Dataset, HeldOut
+from methods.core.calibration.applying import UNCHANGED
+from methods.core.columns import join_columns
+from methods.core.metrics import Column
+from methods.running.calibrating import calibrated_columns, conformal_columns
+from sweep.data.dataset import Dataset
 from sweep.models.predictor import Predictor
 from sweep.models.saved_model import SavedModel
+from sweep.results.calibrating import held_out_forecasts, validation_rows, validation_views, with_conformal
 from sweep.results.ledger import Ledger
-from sweep.results.row_scores import metrics_by_split, write_row_scores
+from sweep.results.row_scores import metrics_by_split, metrics_of, write_row_scores
 from sweep.results.thumbnails import write_thumbnails
 
+_SPLITS = ("val", "test", "ood")
 _PERMUTED_ROWS = 256
 _MOST_PERMUTED_FEATURES = 200
 
 
-def validation_views(saved: SavedModel, dataset: Dataset) -> Iterator[tuple[SavedModel, str, HeldOut]]:
-    """(model, split, rows) such that the model never trained on the rows: under --folds, each fold's own."""
-    val = dataset.held_out["val"]
-    if dataset.folds is None:
-        yield saved, "val", val
-        return
-    train_folds, val_folds = np.split(dataset.folds, [len(dataset.train)])
-    for fold in range(dataset.folds.max() + 1):
-        # One fold's model has another spread than the mixture, so it needs its own calibration.
-        model = calibrated(saved.of_fold(fold), dataset) if saved.conformal_scores else saved.of_fold(fold)
-        for split, rows, folds in (("train", dataset.training, train_folds), ("val", val, val_folds)):
-            if (folds == fold).any():
-                yield model, split, rows.take(folds == fold)
+def _validation_columns(saved: SavedModel, dataset: Dataset) -> dict[str, Column]:
+    """Of the rows of `validation_rows`. None of them trained or calibrated the model that it scores."""
+    scale = dataset.target_scale
+    if saved.is_conformal and dataset.folds is None:
+        rows = dataset.held_out["val"]
+        return Predictor(saved, dataset.images).scored_columns(rows, rows.y)
+    if saved.is_conformal:
+        return conformal_columns(held_out_forecasts(saved, dataset), scale, saved.calibration or UNCHANGED)
+    if saved.calibration:
+        return calibrated_columns(held_out_forecasts(saved, dataset), scale)
+    return join_columns(
+        [model.scored_columns(rows, rows.y) for model, rows in validation_views(saved, dataset)]
+    )
 
 
-def score_rows(
-    saved: SavedModel, dataset: Dataset, splits: tuple[str, ...] = ("val", "test", "ood")
-) -> pd.DataFrame:
-    """The model's scores on each row of `splits`, with the columns that `row_scores` describes."""
-    views = list(validation_views(saved, dataset)) if "val" in splits else []
-    views += [
-        (saved, split, rows) for split, rows in dataset.held_out.items() if split in splits and split != "val"
-    ]
+def _validation_frame(saved: SavedModel, dataset: Dataset) -> pd.DataFrame:
     frames = [
+        pd.DataFrame({"row": rows.row, "split": split, "group": rows.resampling_groups, "y": rows.y})
+        for split, rows in (("train", dataset.training), ("val", dataset.held_out["val"]))
+    ]
+    scored = np.concatenate([rows.row for rows in validation_rows(dataset)])
+    frame = pd.concat(frames).set_index("row").loc[scored].reset_index()
+    # The table's own y, which has not been through the target's scale and back.
+    return frame.assign(**_validation_columns(saved, dataset) | {"y": frame["y"]})
+
+
+def score_rows(saved: SavedModel, dataset: Dataset, splits: tuple[str, ...] = _SPLITS) -> pd.DataFrame:
+    """The model's scores on each row of `splits`, with the columns that `row_scores` describes."""
+    frames = [_validation_frame(saved, dataset)] if "val" in splits else []
+    frames += [
         pd.DataFrame(
             {"row": rows.row, "split": split, "group": rows.resampling_groups}
-            | Predictor(view, dataset.images).scored_columns(rows, rows.y)
+            | Predictor(saved, dataset.images).scored_columns(rows, rows.y)
         )
-        for view, split, rows in views
+        for split, rows in dataset.held_out.items()
+        if split in splits and split != "val"
     ]
     return pd.concat(frames).sort_values("row", ignore_index=True)
 
 
-def calibrated(saved: SavedModel, dataset: Dataset) -> SavedModel:
-    """The model with its conformal scores on the calibration rows, if the sweep has any."""
-    rows = dataset.calibration
-    if rows is None:
-        return saved
-    scores = Predictor(saved, dataset.images).conformal_scores(rows, rows.y)
-    return saved.model_copy(update={"conformal_scores": scores})
+def score_model(
+    saved: SavedModel, dataset: Dataset, abstain_above: float | None, splits: tuple[str, ...] = _SPLITS
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """`score_rows`, and the metrics by split. `test_raw` has the test rows' before any calibration."""
+    rows = score_rows(saved, dataset, splits)
+    scores = metrics_by_split(rows, abstain_above)
+    if saved.calibration or saved.is_conformal:
+        raw = metrics_of(score_rows(saved.uncalibrated(), dataset, ("test",)), abstain_above)
+        return rows, scores | {"test_raw": raw}
+    return rows, scores | {"test_raw": scores["test"]}
 
 
 def score_chosen_model(ledger: Ledger, method: str, dataset: Dataset, abstain_above: float | None) -> None:
-    """Under --conformal, this is also where the saved model is recalibrated."""
+    """Under --conformal, this is also where the saved model is made conformal."""
     best, folder = ledger.methods[method].best, ledger.folder / method
     assert best is not None
-    saved = SavedModel.read(folder / "model").model_copy(update={"conformal_scores": None})
-    rows = score_rows(saved, dataset)
-    scores: dict[str, Any] = metrics_by_split(rows, abstain_above)
-    if dataset.calibration is not None:
-        saved = calibrated(saved, dataset)
+    stored = SavedModel.read(folder / "model")
+    saved = with_conformal(stored, dataset)
+    if saved is not stored:
         saved.write_description(folder / "model")
-        rows = score_rows(saved, dataset)
-        scores = metrics_by_split(rows, abstain_above) | {"before_conformal": scores}
+    rows, scores = score_model(saved, dataset, abstain_above)
+    if saved.is_conformal:
+        as_chosen = saved.uncalibrated().model_copy(update={"calibration": saved.calibration})
+        scores["before_conformal"] = metrics_by_split(score_rows(as_chosen, dataset), abstain_above)
     write_row_scores(folder, rows)
     write_thumbnails(folder, rows, dataset)
     ledger.append("scored", method=method, trial=best.number, scores=scores, abstain_above=abstain_above)

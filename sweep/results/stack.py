@@ -1,22 +1,22 @@
 """The method `stack`: the best mixture of the chosen models, weighted on validation rows."""
 
-import math
 import socket
 import time
 
 import numpy as np
 
 from methods.core.columns import in_chunks, join_columns
-from methods.core.metrics import Column
+from methods.core.metrics import Column, as_loss
 from methods.core.stacking import best_weights, stacking_terms
 from search_spaces.catalog import all_methods
 from sweep.data.dataset import Dataset, HeldOut
 from sweep.models.predictor import Predictor
 from sweep.models.saved_model import SavedModel
 from sweep.results.best_models import new_best_model
-from sweep.results.ledger import STACK, Ledger
-from sweep.results.row_scores import metrics_by_split
-from sweep.results.scoring import score_rows, validation_views
+from sweep.results.calibrating import validation_views, with_calibration
+from sweep.results.ledger import STACK, Ledger, Metrics
+from sweep.results.row_scores import metrics_of
+from sweep.results.scoring import score_rows
 
 # The weights' cost grows with the square of the members, and the weakest methods earn none.
 _MOST_MEMBERS = 8
@@ -41,6 +41,16 @@ def _terms(models: list[Predictor], rows: HeldOut, dataset: Dataset, metric: str
     return in_chunks(len(rows), terms_of)
 
 
+def _mixed(
+    saved: list[SavedModel], weights: Column, ledger: Ledger, dataset: Dataset
+) -> tuple[SavedModel, Metrics]:
+    """The calibrated mixture, and its validation metrics."""
+    members = [(model, weight) for model, weight in zip(saved, weights, strict=True) if weight]
+    stack = with_calibration(SavedModel.mixture(STACK, members), dataset)
+    rows = score_rows(stack, dataset, splits=("val",))
+    return stack, metrics_of(rows, ledger.launch.get("abstain_above"))
+
+
 def update_stack(ledger: Ledger, dataset: Dataset) -> None:
     """Build the stack, unless it already stands on today's chosen models."""
     chosen = candidates(ledger)
@@ -52,16 +62,18 @@ def update_stack(ledger: Ledger, dataset: Dataset) -> None:
     saved = [SavedModel.read(ledger.folder / name / "model") for name in chosen]
     terms = []
     for views in zip(*(validation_views(model, dataset) for model in saved), strict=True):
-        rows = views[0][2]
-        rows = rows.take(np.arange(0, len(rows), math.ceil(len(rows) / _MOST_ROWS)))
-        terms.append(
-            _terms([Predictor(view, dataset.images) for view, _, _ in views], rows, dataset, ledger.metric)
-        )
+        rows = views[0][1]
+        rows = rows.take(np.arange(0, len(rows), -(-len(rows) // _MOST_ROWS)))
+        terms.append(_terms([model for model, _ in views], rows, dataset, ledger.metric))
     weights = best_weights(join_columns(terms))
-    stack = SavedModel.mixture(
-        STACK, [(model, weight) for model, weight in zip(saved, weights, strict=True) if weight]
-    )
-    rows = score_rows(stack, dataset, splits=("val",))
+    stack, val = _mixed(saved, weights, ledger, dataset)
+    # The weights are the best for the members as published. Calibrated, the leader may do better alone.
+    leader = ledger.methods[next(iter(chosen))].best
+    assert leader is not None
+    score = val[ledger.metric]
+    if stack.calibration and (score is None or as_loss(ledger.metric, score) > leader.loss(ledger.metric)):
+        weights = np.eye(len(saved))[0]
+        stack, val = _mixed(saved, weights, ledger, dataset)
     described = ", ".join(
         f"{name} {weight:.3f}" for name, weight in zip(chosen, weights, strict=True) if weight
     )
@@ -78,7 +90,7 @@ def update_stack(ledger: Ledger, dataset: Dataset) -> None:
             method=STACK,
             trial=number,
             state="complete",
-            val=metrics_by_split(rows, ledger.launch.get("abstain_above"))["val"],
+            val=val,
             seconds=round(time.perf_counter() - started, 3),
             node=socket.gethostname(),
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from methods.core.plan import Outcome, TrialPlan
+from sweep.common.catalog import find_method
 from sweep.models.saved_model import Part, SavedModel
 from sweep.planning.plan import Plan
 
@@ -54,7 +55,7 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-def trial_plan(plan: Plan, seed: int, **changes: Any) -> TrialPlan:
+def trial_plan(plan: Plan, method: str, seed: int, **changes: Any) -> TrialPlan:
     usual: dict[str, Any] = {
         "epochs": plan.epochs,
         "metric": plan.metrics[0],
@@ -62,6 +63,7 @@ def trial_plan(plan: Plan, seed: int, **changes: Any) -> TrialPlan:
         "threads": max(1, int(plan.options.cpus_per_trial)),
         "abstain_above": plan.abstain_above,
         "precision": plan.options.precision,
+        "calibrate": plan.options.calibrate == "auto" and find_method(method).spread != "none",
     }
     return TrialPlan(seed=seed, **usual | changes)
 
@@ -88,5 +90,6 @@ def saved_model(plan: Plan, job: Job, outcome: Outcome) -> SavedModel:
         target_scale=dataset.target_scale,
         encoder=dataset.encoder,
         parts=parts,
+        calibration=outcome.calibration,
         propagation=dataset.propagation,
     ).with_states([model.state for model in outcome.models])

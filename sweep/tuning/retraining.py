@@ -8,9 +8,10 @@ from methods.core.plan import Outcome
 from sweep.common.files import move_files
 from sweep.models.saved_model import SavedModel
 from sweep.planning.plan import Plan
+from sweep.results.calibrating import calibrate_refit, with_conformal
 from sweep.results.ledger import STACK, Ledger, Trial
-from sweep.results.row_scores import metrics_by_split, write_row_scores
-from sweep.results.scoring import calibrated, score_rows
+from sweep.results.row_scores import write_row_scores
+from sweep.results.scoring import score_model
 from sweep.tuning.jobs import Job, saved_model, trial_plan
 
 REFIT = "refit"
@@ -61,7 +62,7 @@ class Retraining:
             method,
             best.number,
             best.config,
-            trial_plan(self._plan, best.seed if seed is None else seed, **changes),
+            trial_plan(self._plan, method, best.seed if seed is None else seed, **changes),
         )
 
     def ready(self) -> dict[str, int]:
@@ -87,8 +88,8 @@ class Retraining:
         scores = None
         if outcome.models:
             dataset = self._plan.dataset
-            rows = score_rows(calibrated(saved_model(self._plan, job, outcome), dataset), dataset)
-            scores = metrics_by_split(rows, self._plan.abstain_above)
+            model = with_conformal(saved_model(self._plan, job, outcome), dataset)
+            _, scores = score_model(model, dataset, self._plan.abstain_above)
         self._record("repeat", job.method, job.plan.seed, scores, outcome.error)
 
     def _finish_refit(self, job: Job, outcome: Outcome) -> None:
@@ -100,13 +101,14 @@ class Retraining:
         if self._refitted.keys() != self._weights.keys():
             return
         members = [(self._refitted[name], weight) for name, weight in self._weights.items()]
-        model = calibrated(SavedModel.mixture(winner, members), dataset)
-        rows = score_rows(model, dataset, splits=("test", "ood"))
+        chosen = SavedModel.read(self._ledger.folder / winner / "model")
+        model = calibrate_refit(SavedModel.mixture(winner, members), chosen, dataset)
+        rows, scores = score_model(model, dataset, self._plan.abstain_above, splits=("test", "ood"))
         staged, folder = self._ledger.folder / f".{REFIT}", self._ledger.folder / REFIT
         model.write(staged)
         write_row_scores(staged, rows)
         move_files(staged, folder)
-        self._record(REFIT, winner, job.plan.seed, metrics_by_split(rows, self._plan.abstain_above), None)
+        self._record(REFIT, winner, job.plan.seed, scores, None)
 
     def _record(
         self, kind: str, method: str, seed: int, scores: dict[str, Any] | None, error: str | None

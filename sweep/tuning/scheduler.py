@@ -107,6 +107,7 @@ class Scheduler:
         prunable = number > 0
         plan = trial_plan(
             self._plan,
+            method,
             seed,
             pruning_thresholds=self.pruning_thresholds(method) if prunable else {},
             score_to_beat=best.loss(self._plan.metrics[0]) if best else None,

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -41,7 +42,7 @@ class Predictive(ABC):
         """Those of `PARTS` that it has."""
         return {name: getattr(self, name) for name in PARTS if getattr(self, name) is not None}
 
-    def _set_parts(self, parts: dict[str, Tensor]) -> None:
+    def set_parts(self, parts: dict[str, Tensor]) -> None:
         for name in PARTS:
             setattr(self, name, parts.get(name))
 
@@ -59,6 +60,10 @@ class Predictive(ABC):
     @abstractmethod
     def crps(self, y: Tensor) -> Tensor:
         """The continuous ranked probability score, E|Y − y| − E|Y − Y'|/2."""
+
+    def quantile_table(self, probabilities: Sequence[float]) -> Tensor:
+        """[probabilities, rows]. Where each quantile takes a search, these may be approximate."""
+        return torch.stack([self.quantile(probability) for probability in probabilities])
 
     def rough_crps(self, y: Tensor) -> Tensor:
         """Good enough to choose an epoch, where the exact score would cost a large share of training."""

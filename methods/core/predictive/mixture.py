@@ -28,7 +28,7 @@ class Mixture(LinearPool):
         self.means, self.stds = torch.broadcast_tensors(means.double(), stds.double())
         super().__init__(Normal(self.means, aleatoric=self.stds.square()), weights)
         if weights is not None:
-            self._set_parts({"aleatoric_variance": self.variance})
+            self.set_parts({"aleatoric_variance": self.variance})
 
     def quantile(self, probability: float) -> Tensor:
         """Newton's method, which gives way to bisection wherever it leaves the bracket or stalls."""

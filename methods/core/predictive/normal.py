@@ -1,4 +1,5 @@
 import math
+from collections.abc import Sequence
 from statistics import NormalDist
 
 import torch
@@ -44,6 +45,10 @@ class Normal(Predictive):
 
     def quantile(self, probability: float) -> Tensor:
         return self.mean + NormalDist().inv_cdf(probability) * self.variance.sqrt()
+
+    def quantile_table(self, probabilities: Sequence[float]) -> Tensor:
+        probits = torch.special.ndtri(self.mean.new_tensor(probabilities))
+        return self.mean + probits[:, None] * self.variance.sqrt()
 
     def cdf(self, y: Tensor) -> Tensor:
         return torch.special.ndtr(_z_score(y - self.mean, self.variance.sqrt()))

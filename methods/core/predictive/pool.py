@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.special import ndtri
 
 from methods.core.predictive.base import Point, Predictive
 from methods.core.predictive.normal import Normal
@@ -15,6 +16,9 @@ _REACH = 7.0
 _POINTS_PER_COMPONENT = 65
 _MOST_POINTS = 257
 _BISECTIONS = 44
+# In standard deviations: close together in the middle, and out to where Cantelli's inequality leaves 1%.
+_TABLE_GRID = (torch.linspace(-4.4, 4.4, 65, dtype=torch.float64).sinh() / 4).tolist()
+_LEAST_PROBABILITY = 1e-15
 
 
 class Stacked(Predictive):
@@ -73,7 +77,7 @@ class LinearPool(Predictive):
         self.variance = between + self._average(components.variance)
         parts = {name: self._average(part) for name, part in components.parts.items()}
         if parts:
-            self._set_parts(parts | {"epistemic_variance": between + parts.get("epistemic_variance", 0)})
+            self.set_parts(parts | {"epistemic_variance": between + parts.get("epistemic_variance", 0)})
 
     def _average(self, values: Tensor) -> Tensor:
         return values.mean(0) if self._weights is None else (self._weights * values).sum(0)
@@ -100,6 +104,18 @@ class LinearPool(Predictive):
             below = self.cdf(middle) < probability
             low, high = torch.where(below, middle, low), torch.where(below, high, middle)
         return ((low + high) / 2).clamp(*self.support)
+
+    def quantile_table(self, probabilities: Sequence[float]) -> Tensor:
+        """From one table of the cdf, read linearly between its probits. That is exact for a Gaussian."""
+        std = self.variance.sqrt()
+        grid = torch.stack([self.mean + z * std for z in _TABLE_GRID], 1)
+        cdfs = torch.stack([self.cdf(y) for y in grid.T], 1)
+        probits = ndtri(cdfs.clamp(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
+        wanted = ndtri(grid.new_tensor(probabilities)).repeat(len(grid), 1)
+        above = torch.searchsorted(probits, wanted).clamp(1, len(_TABLE_GRID) - 1)
+        low, high = probits.gather(1, above - 1), probits.gather(1, above)
+        share = ((wanted - low) / (high - low)).nan_to_num().clamp(0, 1)
+        return grid.gather(1, above - 1).lerp(grid.gather(1, above), share).T
 
     def log_density(self, y: Tensor) -> Tensor:
         return self._log_average(self._components.log_density(y))

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ class ByRow(Predictive):
     ) -> None:
         self._noisy, self._plain, self._is_noisy = noisy, plain, is_noisy
         self.mean, self.variance = mean, variance
-        self._set_parts(parts)
+        self.set_parts(parts)
 
     def _by_row(self, ask: Callable[[Predictive], Tensor]) -> Tensor:
         if self._is_noisy.all():
@@ -39,6 +39,9 @@ class ByRow(Predictive):
 
     def quantile(self, probability: float) -> Tensor:
         return self._by_row(lambda predictive: predictive.quantile(probability))
+
+    def quantile_table(self, probabilities: Sequence[float]) -> Tensor:
+        return self._by_row(lambda predictive: predictive.quantile_table(probabilities))
 
     def cdf(self, y: Tensor) -> Tensor:
         return self._by_row(lambda predictive: predictive.cdf(y))

@@ -1,6 +1,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.special import ndtr, ndtri
@@ -9,6 +10,7 @@ from methods.core.predictive.base import Predictive
 
 # Stands for infinity on the probit scale: the normal density there is 0 in float64.
 _FAR = 40.0
+_LEAST_SLOPE = 1e-15
 
 
 def _density(z: Tensor) -> Tensor:
@@ -49,6 +51,9 @@ class Quantiles(Predictive):
     def quantile(self, probability: float) -> Tensor:
         return self.quantiles(self.values.new_tensor([probability]))[0]
 
+    def quantile_table(self, probabilities: Sequence[float]) -> Tensor:
+        return self.quantiles(self.values.new_tensor(probabilities))
+
     def log_mgf(self, t: float) -> Tensor:
         """Each piece is part of a lognormal: exp(ta + t²b²/2) · [Φ(z − tb)] between its edges."""
         tilt = t * self._slopes
@@ -75,3 +80,18 @@ class Quantiles(Predictive):
             - _density(above)
         )
         return 2 * (offsets * of_one.diff(dim=0) + slopes * of_z.diff(dim=0)).sum(0)
+
+
+class SmoothQuantiles(Quantiles):
+    """Quantiles that rise strictly and lie close together, so that they have a density of their own."""
+
+    def log_density(self, y: Tensor) -> Tensor:
+        piece = (self.values[1:-1] <= y).sum(0, keepdim=True)
+        slope = self._slopes.gather(0, piece)[0].clamp_min(_LEAST_SLOPE)
+        z = (y - self._intercepts.gather(0, piece)[0]) / slope
+        return -(z.square() + math.log(2 * math.pi)) / 2 - slope.log()
+
+    def sample(self, count: int, rng: np.random.Generator) -> Tensor:
+        z = self.values.new_tensor(rng.standard_normal((len(self.mean), count))).T.contiguous()
+        piece = torch.searchsorted(self._probits[1:-1], z, right=True)
+        return self._intercepts.gather(0, piece) + self._slopes.gather(0, piece) * z

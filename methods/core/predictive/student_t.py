@@ -1,5 +1,7 @@
 import math
+from collections.abc import Sequence
 
+import numpy as np
 from scipy import special
 from torch import Tensor
 
@@ -22,6 +24,12 @@ class StudentT(Predictive):
 
     def quantile(self, probability: float) -> Tensor:
         standard = special.stdtrit(self.df.numpy(force=True), probability)
+        return self.mean + self.scale * self.mean.new_tensor(standard)
+
+    def quantile_table(self, probabilities: Sequence[float]) -> Tensor:
+        """Each inversion is slow, and rows often share their degrees of freedom."""
+        distinct, of_row = np.unique(self.df.numpy(force=True), return_inverse=True)
+        standard = special.stdtrit(distinct, np.array(probabilities)[:, None])[:, of_row]
         return self.mean + self.scale * self.mean.new_tensor(standard)
 
     def cdf(self, y: Tensor) -> Tensor:

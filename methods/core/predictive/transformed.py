@@ -74,7 +74,7 @@ class Affine(Transformed):
         self._shift, self._scale, self._centre = shift, scale, centre
         self.mean = self.forward(base.mean)
         self.variance = scale**2 * base.variance
-        self._set_parts({name: scale**2 * part for name, part in base.parts.items()})
+        self.set_parts({name: scale**2 * part for name, part in base.parts.items()})
 
     @classmethod
     def with_moments(cls, base: Predictive, mean: Tensor, std: Tensor) -> Self:

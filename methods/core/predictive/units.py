@@ -35,7 +35,7 @@ class Exponentiated(Transformed):
         if base.has_spread:
             self.variance = (2 * first).exp() * (second - 2 * first).expm1().clamp_min(0)
         shares = {name: (part / base.variance).nan_to_num(0) for name, part in base.parts.items()}
-        self._set_parts({name: share * self.variance for name, share in shares.items()})
+        self.set_parts({name: share * self.variance for name, share in shares.items()})
 
     def _log(self, y: Tensor) -> Tensor:
         return (y + self._scale.offset).clamp_min(torch.finfo(y.dtype).tiny).log()

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("without_report")
 
 
 def test_predict_matches_columns_by_name_and_keeps_the_input(inline_sweep, cli, table):
-    inline_sweep(trials=1)
+    inline_sweep(trials=1, calibrate="none")
     new = table.head(4).assign(
         mean=["007", "x", "", "y"], a=[0.5, 99, np.nan, 0], kind=["red", "red", "blue", "green"]
     )
@@ -64,7 +64,7 @@ def test_predict_gives_the_same_in_chunks_and_writes_nothing_if_a_late_cell_is_b
 
 
 def test_samples_follow_the_prediction_and_are_independent_between_rows(inline_sweep, table):
-    model = sweep.load_model(inline_sweep(trials=1).folder)
+    model = sweep.load_model(inline_sweep(trials=1, calibrate="none").folder)
     samples, predicted = model.sample(table.head(2), 20_000), model.predict(table.head(2))
     for row, draws in enumerate(samples):
         assert (
@@ -112,7 +112,7 @@ def test_the_chosen_model_is_a_pyfunc_that_loads_and_registers(
 
 
 def test_score_agrees_with_a_sweeps_own_gaussian_scores(inline_sweep, cli):
-    best = inline_sweep(trials=1).summary["methods"]["mve"]["best"]
+    best = inline_sweep(trials=1, calibrate="none").summary["methods"]["mve"]["best"]
     status, out, error = cli("score", "out/mve/predictions.csv", "--json")
     assert (status, "assume Gaussian" in error) == (0, True)
     for split in ("val", "test"):

@@ -150,6 +150,8 @@ def test_a_saved_model_keeps_the_stds_and_the_rule_of_its_launch(run, table, wor
     trial_width = pd.read_csv("out/trials.csv").val_interval_width[0]
     assert [width, trial_width] == pytest.approx([(validation.upper - validation.lower).mean()] * 2, rel=1e-3)
 
+    # A val row is calibrated on the other val rows alone.
+    scored = scored[scored.split == "test"]
     model, rows = sweep.load_model(shutil.move("out/linear/model", workdir / "moved")), table.loc[scored.row]
     np.testing.assert_allclose(model.predict(rows)["std"], scored["std"], rtol=1e-4)
     with pytest.raises(sweep.InputError, match="no column 'err'"):

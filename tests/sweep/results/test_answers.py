@@ -64,7 +64,13 @@ def test_versus_best_is_the_difference_of_test_scores(inline_sweep, metric):
 
 def test_warnings_name_a_leak_copies_a_small_test_set_and_under_coverage(inline_sweep, table):
     leaky = pd.concat([table, table.head(100)]).assign(answer=lambda frame: 2 * frame.y)
-    flags = {"method": "deep_ensemble", "trials": 1, "set": "ensemble_size=1", "group": ""}
+    flags = {
+        "method": "deep_ensemble",
+        "trials": 1,
+        "set": "ensemble_size=1",
+        "group": "",
+        "calibrate": "none",
+    }
     said = " ".join(inline_sweep(data=leaky, **flags).summary["warnings"])
     for words in (
         "'answer' looks like a leak",
@@ -142,7 +148,7 @@ def test_the_pareto_front_holds_the_trials_that_none_dominates(inline_sweep):
 def test_folds_are_scored_out_of_fold_and_mixed_for_new_rows(inline_sweep, table):
     table["site"] = table.index // 5
     flags = {"data": table, "group": "site", "folds": 3}
-    best = inline_sweep(**flags, trials=1).summary["methods"]["mve"]["best"]
+    best = inline_sweep(**flags, trials=1, calibrate="none").summary["methods"]["mve"]["best"]
     assert best["val"]["crps"] == pytest.approx(pd.read_csv("out/trials.csv").val_crps[0])
     data = sweep.load_data(**flags, target="y")
     assert pd.Series(data.folds).groupby(data.train.join(data.val).groups).nunique().max() == 1
@@ -163,7 +169,7 @@ def test_conformal_gives_even_a_point_forecast_its_coverage(inline_sweep, table)
     summary = inline_sweep(
         data=big, method="deterministic,deep_ensemble", trials=1, epochs=2, conformal=True
     ).summary
-    assert summary["methods"]["deep_ensemble"]["best"]["before_conformal"]["test"]["coverage"] < 0.5
+    assert summary["methods"]["deep_ensemble"]["best"]["test_raw"]["coverage"] < 0.5
     for name, method in summary["methods"].items():
         assert method["best"]["test"]["coverage"] == pytest.approx(0.9, abs=0.05)
         half = sweep.load_model("out", name).predict(big, level=0.5, quantiles=[0.75])
@@ -186,11 +192,13 @@ def test_the_stack_is_no_worse_than_its_members_on_validation_and_follows_them(i
     assert methods["stack"]["best"]["val"]["crps"] <= min(
         methods[name]["best"]["val"]["crps"] for name in ("boosting", "linear")
     )
+    from sweep.models.model import Model
+
+    def raw_mean(name):
+        return Model(SavedModel.read(Path("out", name, "model")).uncalibrated()).predict(table)["mean"]
+
     parts = SavedModel.read(Path("out/stack/model")).parts
-    expected = sum(
-        part.weight * sweep.load_model("out", part.method).predict(table)["mean"] for part in parts
-    )
-    np.testing.assert_allclose(sweep.load_model("out", "stack").predict(table)["mean"], expected)
+    np.testing.assert_allclose(raw_mean("stack"), sum(part.weight * raw_mean(part.method) for part in parts))
     assert inline_sweep(**flags).summary["methods"]["stack"]["best"]["trial"] == 0
     assert "mve" in inline_sweep(trials=1).summary["methods"]["stack"]["best"]["config"]["candidates"]
 
@@ -212,9 +220,8 @@ def test_repeats_report_the_spread_and_refit_trains_on_more_rows(inline_sweep, t
 def test_a_transformed_target_is_mapped_back_with_its_density(inline_sweep, table, transform):
     offset = transform == "log1p"
     skewed = table.assign(y=np.exp(table.y / 10 - 4) - offset)
-    best = inline_sweep(data=skewed, trials=1, epochs=20, target_transform=transform).summary["methods"][
-        "mve"
-    ]["best"]
+    flags = {"trials": 1, "epochs": 20, "target_transform": transform, "calibrate": "none"}
+    best = inline_sweep(data=skewed, **flags).summary["methods"]["mve"]["best"]
     test = pd.read_csv("out/mve/predictions.csv").query("split == 'test'")
     low, high = np.log(test.lower + offset), np.log(test.upper + offset)
     lognormal = stats.lognorm((high - low) / 2 / stats.norm.ppf(0.95), -offset, np.exp((low + high) / 2))

@@ -7,11 +7,11 @@ import torch
 from scipy import stats
 
 from methods.core.predictive.base import Point, PredictionWarning, Predictive
-from methods.core.predictive.conformal import Conformal, NonconformityScore
 from methods.core.predictive.mixture import Mixture
 from methods.core.predictive.normal import Normal
 from methods.core.predictive.pool import pooled
 from methods.core.predictive.quantiles import Quantiles
+from methods.core.predictive.symmetric_conformal import NonconformityScore, SymmetricConformal
 from methods.core.predictive.units import in_units
 from methods.core.rows import TargetScale
 from methods.core.stacking import best_weights, stacking_terms
@@ -94,12 +94,12 @@ def test_stacking_weighs_a_transformed_target_in_its_own_units():
 
 def test_a_conformal_interval_takes_the_right_rank_or_says_how_many_rows_it_needs():
     point, scores = Point(torch.zeros(1)), torch.arange(1.0, 20.0).double()
-    assert Conformal(in_units(point, TargetScale(100, 2)), scores).interval(0.9) == (
+    assert SymmetricConformal(in_units(point, TargetScale(100, 2)), scores).interval(0.9) == (
         100 - 2 * 18,
         100 + 2 * 18,
     )
     with pytest.warns(PredictionWarning, match="at least 9 calibration rows, and there are 5"):
-        assert Conformal(in_units(point, TargetScale()), scores[:5]).interval(0.9)[1].isinf()
+        assert SymmetricConformal(in_units(point, TargetScale()), scores[:5]).interval(0.9)[1].isinf()
 
 
 def test_conformal_coverage_is_exact_over_many_draws_whatever_the_model():
@@ -109,7 +109,9 @@ def test_conformal_coverage_is_exact_over_many_draws_whatever_the_model():
             normal(rng.normal(size=39), rng.uniform(0.01, 1, 39)),
             torch.tensor(rng.exponential(size=39)),
         )
-        conformal = Conformal(in_units(wrong, TargetScale()), NonconformityScore(wrong)(y)[:19].sort().values)
+        conformal = SymmetricConformal(
+            in_units(wrong, TargetScale()), NonconformityScore(wrong)(y)[:19].sort().values
+        )
         lower, upper = conformal.interval(0.8)
         inside = ((lower <= y) & (y <= upper))[19:]
         assert torch.equal(inside, conformal.central_level(y)[19:] <= 0.8)

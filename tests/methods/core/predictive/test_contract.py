@@ -8,7 +8,6 @@ import torch
 from scipy import integrate, stats
 
 from methods.core.predictive.base import Point
-from methods.core.predictive.conformal import Conformal
 from methods.core.predictive.location_scale import LocationScaleMixture
 from methods.core.predictive.mixture import Mixture
 from methods.core.predictive.normal import Normal
@@ -16,6 +15,7 @@ from methods.core.predictive.pool import LinearPool, Stacked
 from methods.core.predictive.quantiles import Quantiles
 from methods.core.predictive.samples import Samples
 from methods.core.predictive.student_t import StudentT
+from methods.core.predictive.symmetric_conformal import SymmetricConformal
 from methods.core.predictive.transformed import Affine
 from methods.core.predictive.units import in_units
 from methods.core.rows import TargetScale
@@ -65,7 +65,7 @@ def test_the_support_follows_mixing_units_and_calibration():
     assert first_row(PREDICTIVES["log1p"]) == (-1, math.inf)
     point = in_units(Point(torch.zeros(1)), TargetScale(transform="log"))
     assert first_row(point) == (1, 1)
-    assert first_row(Conformal(point, torch.ones(5).double())) == (0, math.inf)
+    assert first_row(SymmetricConformal(point, torch.ones(5).double())) == (0, math.inf)
 
 
 def test_a_rows_draws_do_not_depend_on_how_the_table_is_cut():

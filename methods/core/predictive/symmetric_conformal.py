@@ -1,4 +1,4 @@
-"""Split conformal intervals around any predictive (Lei et al. 2018).
+"""The conformal intervals of format 1 models, which must go on predicting what they did (Lei et al. 2018).
 
 A row's score is its distance from the predicted median, in units of the predicted spread on that side.
 The interval of a level holds every value whose score is at most the ⌈(n + 1)·level⌉-th smallest of n
@@ -42,7 +42,7 @@ class NonconformityScore:
         return self.median - score * self._below, self.median + score * self._above
 
 
-class Conformal(Predictive):
+class SymmetricConformal(Predictive):
     """Intervals, quantiles and the cdf are recalibrated. Moments, density, CRPS and samples stay the model's.
 
     Args:
@@ -55,7 +55,7 @@ class Conformal(Predictive):
         self._score = NonconformityScore(predicted.base)
         self.has_spread = predicted.has_spread
         self.mean, self.variance = predicted.mean, predicted.variance
-        self._set_parts(predicted.parts)
+        self.set_parts(predicted.parts)
 
     @property
     def has_intervals(self) -> bool:

@@ -1,0 +1,1 @@
+"""Correcting a model's distributions on rows that it did not train on."""

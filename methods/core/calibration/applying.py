@@ -1,0 +1,77 @@
+"""From a model's forecasts and its calibration to the distributions that it predicts.
+
+variance = pooling · (scale · own + offset) + the fold models' disagreement + propagated input noise
+quantile at level p = mean + √variance · shape(the calibration's score for p)
+"""
+
+import numpy as np
+import torch
+
+from methods.core.calibration.forecasts import LEVELS, PROBITS, Forecasts, Shapes, or_zero
+from methods.core.calibration.records import Calibration
+from methods.core.metrics import Column
+from methods.core.predictive.quantiles import SmoothQuantiles
+
+# Leaves a model as it is, but for a floor under its spread.
+UNCHANGED = Calibration(1.0, 1e-12, tuple(PROBITS.tolist()))
+# So that quantiles which a model left tied still rise.
+_LEAST_GAUSSIAN_SHARE = 0.01
+# Beside input noise, the model's own part keeps this much of its share of the variance.
+_LEAST_OWN_KEPT = 0.5
+
+
+class Rescaled:
+    """Forecasts whose variance is corrected. What is added to a row's own has a Gaussian's shape."""
+
+    def __init__(self, forecasts: Forecasts, calibration: Calibration) -> None:
+        self._forecasts = forecasts
+        pooling = 1.0 if forecasts.disagreement is None else calibration.pooling
+        scale, offset = pooling * calibration.scale, pooling * calibration.offset
+        disagreement = or_zero(forecasts.disagreement)
+        own = scale * forecasts.own_variance + offset + disagreement
+        variance = own + or_zero(forecasts.propagated)
+        self.std, self.own_share = np.sqrt(variance), own / variance
+        self._epistemic_share = np.minimum((scale * or_zero(forecasts.epistemic) + disagreement) / own, 1)
+        gaussian_share = np.maximum((offset + disagreement) / variance, _LEAST_GAUSSIAN_SHARE)
+        self._shapes = Shapes(forecasts.shape, gaussian_share)
+
+    def score_of(self, y: Column) -> Column:
+        """Each target's normal score. These are standard normal if the shape needs no correction."""
+        return self._shapes.score_of((y - self._forecasts.mean) / self.std)
+
+    def targets_at(self, scores: Column, probits: Column, least_own_share: float) -> Column:
+        """The targets that have these `scores`, [rows, scores].
+
+        Input noise beyond what the calibration rows had is known, and no error of the model's. So a row with
+        such noise moves from the scores towards their levels' `probits`, by that noise's share.
+        """
+        corrected = np.minimum(self.own_share / least_own_share, 1)[:, None]
+        by_row = scores[None] if corrected.min() == 1 else probits + corrected * (scores - probits)
+        return self._forecasts.mean[:, None] + self.std[:, None] * self._shapes.at(by_row)
+
+    def parts(self, variance: Column) -> dict[str, Column]:
+        """The final `variance`, split. Known input noise keeps its size, and the rest keep their shares."""
+        forecasts, parts = self._forecasts, {}
+        if forecasts.propagated is not None:
+            own = np.maximum(variance - forecasts.propagated, _LEAST_OWN_KEPT * self.own_share * variance)
+            parts["propagated_variance"], variance = variance - own, own
+        if forecasts.epistemic is not None or forecasts.disagreement is not None:
+            parts["epistemic_variance"] = variance * self._epistemic_share
+        return parts | {"aleatoric_variance": variance * (1 - self._epistemic_share)}
+
+
+def as_tensors(columns: dict[str, Column]) -> dict[str, torch.Tensor]:
+    return {name: torch.from_numpy(values) for name, values in columns.items()}
+
+
+def calibrated(forecasts: Forecasts, calibration: Calibration) -> SmoothQuantiles:
+    rescaled = Rescaled(forecasts, calibration)
+    values = rescaled.targets_at(np.array(calibration.scores), PROBITS, calibration.least_own_share)
+    predictive = SmoothQuantiles(LEVELS.tolist(), torch.from_numpy(values.T).contiguous())
+    if forecasts.propagated is not None:
+        # Input noise is known, so a row keeps all of it even if the calibration rows did not bear it out.
+        least = forecasts.propagated / (1 - _LEAST_OWN_KEPT * rescaled.own_share)
+        stretch = (torch.from_numpy(least) / predictive.variance).clamp_min(1).sqrt()
+        predictive = SmoothQuantiles(LEVELS.tolist(), predictive.mean.lerp(predictive.values, stretch))
+    predictive.set_parts(as_tensors(rescaled.parts(predictive.variance.numpy())))
+    return predictive

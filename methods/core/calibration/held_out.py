@@ -1,0 +1,116 @@
+"""Forecasts of rows that the model did not train on, and the calibration that they give."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from methods.core.calibration.applying import UNCHANGED, Rescaled
+from methods.core.calibration.forecasts import Forecasts
+from methods.core.calibration.records import Calibration
+from methods.core.calibration.shape import fit_shape
+from methods.core.calibration.variance import fit_variance
+from methods.core.metrics import Column
+from methods.core.rows import Rows, time_blocks
+
+Index = NDArray[np.intp]
+
+_MOST_ROWS = 50_000
+_COMPARED_ROWS = 256
+# Without folds, the validation rows are cut into this many parts for scoring.
+_PARTS = 5
+# Correlation within few sets is hard to see, so this many sets of identical rows are assumed beside them.
+_PRIOR_SETS = 2
+_FEWEST_INDEPENDENT_ROWS = 5
+# Turns the squared ratio of mean std to mean absolute error into one of variances, and allows for the fold
+# models agreeing more on rows that most of them trained on. See docs/calibration.md.
+_DISAGREEMENT_ON_NEW_ROWS = 1.1
+_LEAST_POOLING = 0.25
+
+
+def _spaced(count: int, most: int) -> slice:
+    return slice(None, None, -(-count // most))
+
+
+def compared_rows(by_fold: Sequence[Rows]) -> Rows:
+    """Some of the held-out rows, on which the fold models are compared with each other."""
+    rows = reduce(Rows.join, by_fold)
+    return rows.take(_spaced(len(rows), _COMPARED_ROWS))
+
+
+def independent_rows(errors: Column, sets: Index | None) -> float:
+    """How many independent rows these are worth, by the design effect of their errors' signs and sizes."""
+    if sets is None:
+        return len(errors)
+    _, set_of_row, sizes = np.unique(sets, return_inverse=True, return_counts=True)
+    count, greatest = len(sizes), np.sum(sizes**2) / len(errors)
+    effect = 1.0
+    for values in (errors, np.abs(errors)):
+        ranks = values.argsort().argsort() - (len(values) - 1) / 2
+        between = np.sum(np.bincount(set_of_row, ranks) ** 2) * count / max(count - 1, 1)
+        effect = max(effect, between / max(np.sum(ranks**2), 1))
+    effect = min((count * effect + _PRIOR_SETS * greatest) / (count + _PRIOR_SETS), greatest)
+    return max(len(errors) / effect, min(len(errors), _FEWEST_INDEPENDENT_ROWS))
+
+
+@dataclass(frozen=True)
+class HeldOutForecasts:
+    """Rows in the order of their folds, each forecast by a model that did not train on it.
+
+    Attributes:
+        forecasts: Of the standardised target.
+        y: The standardised target, [rows].
+        folds: Each row's fold, [rows]. With one split, all are 0.
+        sets: Numbers the groups, or the stretches of time, whose rows are not independent, [rows].
+    """
+
+    forecasts: Forecasts
+    y: Column
+    folds: Index
+    sets: Index | None
+
+    @classmethod
+    def of(cls, by_fold: Sequence[Rows], forecasts: Sequence[Forecasts]) -> Self:
+        rows = reduce(Rows.join, by_fold)
+        folds = np.repeat(np.arange(len(by_fold)), [len(part) for part in by_fold])
+        sets = time_blocks(rows.times) if rows.groups is None and rows.times is not None else rows.groups
+        return cls(Forecasts.join(forecasts), rows.y, folds, sets)
+
+    def _take(self, index: slice | Index) -> Self:
+        sets = None if self.sets is None else self.sets[index]
+        return type(self)(self.forecasts.take(index), self.y[index], self.folds[index], sets)
+
+    def calibration(self, fold_means: Sequence[Column] = ()) -> Calibration:
+        """If the fold models will be averaged, `fold_means` are each one's means for `compared_rows`."""
+        rows = self._take(_spaced(len(self.y), _MOST_ROWS))
+        count = independent_rows(rows.y - rows.forecasts.mean, rows.sets)
+        scale, offset = fit_variance(rows.forecasts, rows.y, count)
+        found = replace(UNCHANGED, scale=scale, offset=offset)
+        rescaled = Rescaled(rows.forecasts, found)
+        scores, least_own_share = fit_shape(rescaled.score_of(rows.y), count), float(rescaled.own_share.min())
+        pooling = self._pooling(found, np.stack(fold_means)) if len(fold_means) else 1.0
+        return Calibration(scale, offset, tuple(scores.tolist()), least_own_share, pooling)
+
+    def _pooling(self, calibration: Calibration, fold_means: Column) -> float:
+        """Held-out errors are one model's. The average's squared error is less by their disagreement d.
+
+        Each new row's own d is then added to its variance, so the mean of d comes off twice.
+        """
+        rows = self._take(_spaced(len(self.y), _COMPARED_ROWS))
+        std = Rescaled(rows.forecasts, calibration).std
+        disagreement, error = fold_means.std(0) / std, np.abs(rows.y - rows.forecasts.mean) / std
+        share = _DISAGREEMENT_ON_NEW_ROWS * (disagreement.mean() / max(error.mean(), 1e-9)) ** 2
+        return float(max(1 - 2 * share, _LEAST_POOLING))
+
+    def cross_fitted(self) -> Iterator[tuple[Index, Calibration]]:
+        """Each part of the rows, with the calibration that the others give. No row flatters its own score."""
+        parts = self.folds
+        if not parts.any():
+            has_sets = self.sets is not None and np.ptp(self.sets) > 0
+            units = np.unique(self.sets, return_inverse=True)[1] if has_sets else np.arange(len(parts))
+            parts = units * _PARTS // (units.max() + 1)
+        for part in np.unique(parts):
+            yield np.flatnonzero(parts == part), self._take(np.flatnonzero(parts != part)).calibration()
