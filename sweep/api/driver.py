@@ -1,7 +1,6 @@
 """A sweep from its plan to its summary."""
 
 import contextlib
-import errno
 import functools
 import importlib
 import signal
@@ -9,10 +8,12 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from sweep.api.isolation import IsolatedJobs, is_disk_error, noting_error
 from sweep.common.errors import SweepError
 from sweep.common.signals import interrupting_signals
 from sweep.planning.plan import Plan
 from sweep.results.best_models import new_best_model, settle_model
+from sweep.results.damage import is_whole_model, mend_tables
 from sweep.results.folder import open_ledger
 from sweep.results.ledger import STACK, Ledger
 from sweep.results.row_scores import is_scored, write_slices
@@ -21,6 +22,7 @@ from sweep.results.tracker import Tracker
 from sweep.results.trials_table import TrialsFile
 from sweep.tuning.jobs import Executor, Running
 from sweep.tuning.ray_executor import RayExecutor
+from sweep.tuning.rebuilding import Rebuilding
 from sweep.views.terminal.progress import Progress
 from sweep.views.terminal.screen import Screen
 
@@ -38,6 +40,7 @@ class _Driver:
         self._plan, self._ledger, self._screen = plan, ledger, screen
         self._tracker = Tracker(ledger, plan.tracking_uri, plan.options.experiment or plan.title, screen.warn)
         self._trials_file = TrialsFile(ledger)
+        self._errors: dict[str, str] = {}
         # MLflow creates its database while Ray starts.
         self._executor: Executor = RayExecutor(
             plan, ledger.folder, screen.say, on_start=self._tracker.start, on_lull=_import_for_results
@@ -51,18 +54,22 @@ class _Driver:
             write_slices(ledger.folder, self._plan.dataset.slices)
             with contextlib.closing(self._executor):
                 self._search()
+                self._rebuild()
                 self._tracker.start()
                 if not (options.repeats or options.refit):
                     self._executor.close()
                 self._score()
                 self._retrain()
+            if self._errors != ledger.errors:
+                ledger.append("errors", errors=self._errors)
             summary = build_summary(ledger)
         except BaseException:
             self._tracker.close(None)
             with contextlib.suppress(OSError):
                 self._trials_file.write()
             raise
-        self._tracker.close(standings(summary))
+        scored = {name: line for name, line in standings(summary).items() if ledger.methods[name].is_scored}
+        self._tracker.close(scored)
         self._trials_file.write()
         summary = write_summary(ledger, summary)
 
@@ -84,12 +91,21 @@ class _Driver:
             self._executor.run(Scheduler(plan, ledger, keeping, progress.finished, self._screen.say), watch)
         self._trials_file.write()
 
+    def _rebuild(self) -> None:
+        """The stack is mixed again from its members, and scores are rewritten by the next step."""
+        ledger = self._ledger
+        mend_tables(ledger)
+        trained = [method for method in ledger.ranking() if method != STACK]
+        damaged = [method for method in trained if not is_whole_model(ledger.folder / method / "model")]
+        if damaged:
+            self._executor.run(IsolatedJobs(Rebuilding(self._plan, ledger, damaged, self._screen.say)))
+
     def _score(self) -> None:
         ledger, plan = self._ledger, self._plan
         if plan.options.stack or STACK in ledger.methods:
             from sweep.results.stack import update_stack
 
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(action="ignore"), noting_error(self._errors, STACK, "mixing"):
                 update_stack(ledger, plan.dataset)
         for rank, method in enumerate(ledger.ranking()):
             record = ledger.methods[method]
@@ -100,9 +116,11 @@ class _Driver:
 
                 with warnings.catch_warnings(record=True) as caught:
                     if needs_scores:
-                        score_chosen_model(ledger, method, plan.dataset, plan.abstain_above)
+                        with noting_error(self._errors, method, "scoring the held-out rows"):
+                            score_chosen_model(ledger, method, plan.dataset, plan.abstain_above)
                     if needs_importance:
-                        measure_permutation_importance(ledger, method, plan.dataset)
+                        with noting_error(self._errors, method, "measuring the features' importance"):
+                            measure_permutation_importance(ledger, method, plan.dataset)
                 self._screen.pass_on(caught, f"{method}: ")
 
     def _retrain(self) -> None:
@@ -118,7 +136,12 @@ class _Driver:
         if options.repeats or options.refit:
             from sweep.tuning.retraining import Retraining
 
-            self._executor.run(Retraining(self._plan, ledger, self._screen.say))
+            jobs = None
+            # It reads the winner's model, which may be past rebuilding.
+            with noting_error(self._errors, "retraining", "its start"):
+                jobs = Retraining(self._plan, ledger, self._screen.say)
+            if jobs:
+                self._executor.run(IsolatedJobs(jobs))
 
 
 def run_sweep(plan: Plan, folder: Path, screen: Screen) -> dict[str, Any]:
@@ -132,7 +155,7 @@ def run_sweep(plan: Plan, folder: Path, screen: Screen) -> dict[str, Any]:
             raise
         raise KeyboardInterrupt from None
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES):
+        if not is_disk_error(error):
             raise
         raise SweepError(
             f"Cannot write {error.filename or folder}: {error.strerror}. Finished trials are kept. "

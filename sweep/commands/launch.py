@@ -38,4 +38,5 @@ def launch(*, options: Annotated[LaunchOptions | None, Parameter(name="*")] = No
         return 130
     if options.as_json:
         print(json.dumps(summary, indent=2))
-    return 0 if all(method["best"] for method in summary.get("methods", {}).values()) else 1
+    all_have_results = all(method["best"] for method in summary.get("methods", {}).values())
+    return 0 if all_have_results and not summary.get("errors") else 1

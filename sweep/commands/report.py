@@ -22,13 +22,18 @@ def report(folder: Annotated[str, flag(MAIN)], /) -> None:
     if not ledger.settings:
         raise InputError(f"The sweep in {folder} has recorded nothing yet. Launch it, then try again.")
 
-    from sweep.results.summary import build_summary
+    from sweep.results.damage import has_damaged_summary, mend_tables
+    from sweep.results.summary import build_summary, write_summary
     from sweep.views.html.page import unfinished_notice, write_report
     from sweep.views.terminal.leaderboard import show_results
     from sweep.views.terminal.screen import Screen
 
-    summary, screen = build_summary(ledger), Screen()
+    screen = Screen()
     try:
+        mend_tables(ledger)
+        summary = build_summary(ledger)
+        if has_damaged_summary(ledger):
+            write_summary(ledger, summary)
         write_report(ledger, summary)
     except OSError as error:
         raise SweepError(

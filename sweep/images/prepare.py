@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sweep.common.errors import InputError, first_line
-from sweep.common.files import atomic_write
+from sweep.common.files import atomic_write, checksum, replace_file
 from sweep.images.cache import CachedBank, WholeBank, band_moments, open_cache, write_cache
 from sweep.images.image_set import ImageSet
 from sweep.images.spec import FROZEN_FILE, ImageInput
@@ -23,7 +23,8 @@ from sweep.images.storage import absolute, upload
 CACHE = "image-cache"
 # Raise it when the same files would be decoded or described in another way.
 _CACHE_FORMAT = 2
-_CACHED = ("tuning.raw", "held-out.raw", "features.npy", FROZEN_FILE, ".partial-*")
+_CHECKSUMS = "checksums.txt"
+_CACHED = ("tuning.raw", "held-out.raw", "features.npy", FROZEN_FILE, _CHECKSUMS, ".partial-*")
 
 
 def prepare_images(
@@ -92,13 +93,21 @@ def _own_folder(cache: Path, key: str) -> Path:
     return cache.absolute() / key
 
 
+def _frozen_checksums(folder: Path) -> str:
+    return " ".join(checksum(folder / name) for name in ("features.npy", FROZEN_FILE))
+
+
 def _frozen_features(
     image: ImageInput, found: ImageSet, folder: Path, say: Callable[[str], None]
 ) -> NDArray[np.float32]:
     assert image.frozen and found.bank
     stored, name = folder / "features.npy", image.frozen.backbone
-    if stored.exists() and (folder / FROZEN_FILE).exists():
-        return np.load(stored)
+    with contextlib.suppress(OSError, ValueError, EOFError):
+        # Earlier releases kept no checksums.
+        checksums = folder / _CHECKSUMS
+        current = _frozen_checksums(folder)
+        if not checksums.exists() or checksums.read_text() == current:
+            return np.load(stored)
     say(f"Passing {len(found):,} images through {name}, once for the whole sweep.")
     from sweep.images.frozen import Extractor
 
@@ -121,4 +130,5 @@ def _frozen_features(
         extractor.save(partial)
     with atomic_write(stored) as partial, partial.open("wb") as file:
         np.save(file, features)
+    replace_file(folder / _CHECKSUMS, _frozen_checksums(folder))
     return features

@@ -31,6 +31,10 @@ _WEIGHTS = "weights.safetensors"
 State = dict[str, Any]
 
 
+class DamagedModel(InputError):
+    """Its files are not what was written."""
+
+
 class Part(BaseModel):
     """One fitted method. A model mixes its parts by their weights; most have one part."""
 
@@ -180,8 +184,8 @@ def _link_or_copy(source: Path, destination: Path) -> None:
         replace_file(destination, source.read_bytes())
 
 
-def damaged(where: object, error: Exception) -> InputError:
-    return InputError(
+def damaged(where: object, error: Exception) -> DamagedModel:
+    return DamagedModel(
         f"The model in {where} is damaged or incomplete ({first_line(error)}). "
         "Copy the whole folder again, or run its sweep's command, which trains it again."
     )

@@ -127,6 +127,8 @@ def warnings(ledger: Ledger, summary: dict[str, Any]) -> list[str]:
             found.append(
                 f"{name} has no successful trial; more --trials tries again. First error: {errors[0]}"
             )
+    for name, error in summary["errors"].items():
+        found.append(f"{name}: {error}. The command that launched the sweep rebuilds what it can.")
     refit = summary.get("refit", {})
     coverage = refit.get("test", {}).get("coverage")
     standard_error = math.sqrt(INTERVAL_LEVEL * (1 - INTERVAL_LEVEL) / rows)

@@ -90,6 +90,8 @@ class Ledger:
         self.launch: dict[str, Any] = {}
         # The default number of trials, if a large cluster has raised it.
         self.grown_budget = 0
+        # What went wrong after the last launch's search, by method.
+        self.errors: dict[str, str] = {}
         self._last_refit: dict[str, Any] | None = None
         self.events = 0
         self.closed = False
@@ -199,6 +201,9 @@ class Ledger:
         if event == "launch":
             self.launch = fields
             return
+        if event == "errors":
+            self.errors = fields["errors"]
+            return
         if event == "budget":
             self.grown_budget = fields["trials"]
             return
@@ -222,6 +227,8 @@ class Ledger:
                 fields["scores"],
                 fields["abstain_above"],
             )
+        elif event == "rebuilt":
+            record.scored_trial, record.importance = None, None
         elif event == "drivers":
             record.importance = fields["drivers"]
         elif event == "retrained":

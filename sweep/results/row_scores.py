@@ -7,25 +7,58 @@
 from pathlib import Path
 
 import pandas as pd
+from pyarrow import ArrowException
 
 from methods.core.metrics import summarise
 from sweep.common.files import replace_file
 from sweep.models.saved_model import PREDICTION_COLUMNS
 from sweep.results.ledger import Ledger, Metrics
 from sweep.results.ownership import owns_slices
+from sweep.results.thumbnails import has_damaged_thumbnails
 
 _ROW_SCORES, _PREDICTIONS, _SLICES = "row_scores.parquet", "predictions.csv", "slices.parquet"
 
 
+def _write_parquet(path: Path, frame: pd.DataFrame, index: bool | None) -> None:
+    replace_file(path, frame.to_parquet(index=index, write_page_checksum=True))
+
+
+def _read_if_whole(path: Path) -> pd.DataFrame | None:
+    try:
+        return pd.read_parquet(path, page_checksum_verification=True)
+    except (OSError, ValueError, ArrowException):
+        return None
+
+
+def _predictions(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[rows["split"] != "train"].reindex(columns=["row", "split", "y", *PREDICTION_COLUMNS])
+
+
+def _has_whole_predictions(folder: Path, rows: pd.DataFrame) -> bool:
+    path = folder / _PREDICTIONS
+    content = path.read_bytes() if path.is_file() else b""
+    return content.count(b"\n") == 1 + (rows["split"] != "train").sum() and b"\0" not in content
+
+
+def has_whole_scores(folder: Path) -> bool:
+    """`folder` is a method's, or the refit's."""
+    rows = _read_if_whole(folder / _ROW_SCORES)
+    return rows is not None and _has_whole_predictions(folder, rows) and not has_damaged_thumbnails(folder)
+
+
 def is_scored(ledger: Ledger, method: str) -> bool:
-    files = (ledger.folder / method / name for name in (_PREDICTIONS, _ROW_SCORES))
-    return ledger.methods[method].is_scored and all(path.exists() for path in files)
+    return ledger.methods[method].is_scored and has_whole_scores(ledger.folder / method)
 
 
 def write_row_scores(folder: Path, rows: pd.DataFrame) -> None:
-    replace_file(folder / _ROW_SCORES, rows.to_parquet(index=False))
-    predictions = rows[rows["split"] != "train"].reindex(columns=["row", "split", "y", *PREDICTION_COLUMNS])
-    replace_file(folder / _PREDICTIONS, predictions.to_csv(index=False))
+    _write_parquet(folder / _ROW_SCORES, rows, index=False)
+    replace_file(folder / _PREDICTIONS, _predictions(rows).to_csv(index=False))
+
+
+def mend_predictions(folder: Path) -> None:
+    rows = _read_if_whole(folder / _ROW_SCORES)
+    if rows is not None and not _has_whole_predictions(folder, rows):
+        replace_file(folder / _PREDICTIONS, _predictions(rows).to_csv(index=False))
 
 
 def read_row_scores(folder: Path, method: str) -> pd.DataFrame:
@@ -34,13 +67,18 @@ def read_row_scores(folder: Path, method: str) -> pd.DataFrame:
 
 def write_slices(folder: Path, slices: pd.DataFrame) -> None:
     if not slices.empty:
-        replace_file(folder / _SLICES, slices.to_parquet())
+        _write_parquet(folder / _SLICES, slices, index=None)
 
 
 def read_slices(ledger: Ledger) -> pd.DataFrame:
-    """A column of labels for each slice, indexed by the test rows' `row`."""
-    path = ledger.folder / _SLICES
-    return pd.read_parquet(path) if owns_slices(ledger) and path.exists() else pd.DataFrame()
+    """A column of labels for each slice, indexed by the test rows' `row`. Empty if the file is damaged."""
+    slices = _read_if_whole(ledger.folder / _SLICES) if owns_slices(ledger) else None
+    return pd.DataFrame() if slices is None else slices
+
+
+def lacks_slices(ledger: Ledger) -> bool:
+    is_expected = _SLICES in ledger.launch.get("owns", []) or (ledger.folder / _SLICES).exists()
+    return is_expected and owns_slices(ledger) and read_slices(ledger).empty
 
 
 def metrics_of(rows: pd.DataFrame, abstain_above: float | None) -> Metrics:

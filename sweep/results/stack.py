@@ -14,6 +14,7 @@ from sweep.models.predictor import Predictor
 from sweep.models.saved_model import SavedModel
 from sweep.results.best_models import new_best_model
 from sweep.results.calibrating import validation_views, with_calibration
+from sweep.results.damage import is_whole_model
 from sweep.results.ledger import STACK, Ledger, Metrics
 from sweep.results.row_scores import metrics_of
 from sweep.results.scoring import score_rows
@@ -56,7 +57,8 @@ def update_stack(ledger: Ledger, dataset: Dataset) -> None:
     chosen = candidates(ledger)
     members = ", ".join(f"{name} trial {number}" for name, number in sorted(chosen.items()))
     earlier = ledger.methods[STACK].best if STACK in ledger.methods else None
-    if not chosen or (earlier and earlier.config["candidates"] == members):
+    stands = earlier and earlier.config["candidates"] == members
+    if not chosen or (stands and is_whole_model(ledger.folder / STACK / "model")):
         return
     started = time.perf_counter()
     saved = [SavedModel.read(ledger.folder / name / "model") for name in chosen]

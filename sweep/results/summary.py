@@ -10,6 +10,7 @@ from methods.core.metrics import INTERVAL_LEVEL, as_loss
 from sweep.common.files import replace_file
 from sweep.results import findings
 from sweep.results.comparison import coverage_interval, paired_difference
+from sweep.results.damage import damage
 from sweep.results.ledger import STATES, Ledger, MethodRecord, Metrics
 from sweep.results.row_scores import is_scored, metrics_of, read_row_scores, read_slices
 
@@ -85,6 +86,9 @@ def _add_held_out_results(ledger: Ledger, methods: dict[str, dict[str, Any]]) ->
     winner_rows = None
     for rank, name in enumerate(ledger.ranking()):
         if not is_scored(ledger, name):
+            # The ledger keeps the scores of a method whose files are damaged.
+            if ledger.methods[name].is_scored:
+                methods[name]["best"] |= ledger.methods[name].scores
             continue
         method, rows = methods[name], read_row_scores(ledger.folder, name)
         test = rows[rows["split"] == "test"]
@@ -118,6 +122,7 @@ def build_summary(ledger: Ledger) -> dict[str, Any]:
         "best_method": ranking[0] if ranking else None,
         "methods": methods,
         "skipped": ledger.launch.get("skipped", {}),
+        "errors": ledger.errors | damage(ledger),
     }
     refit = ledger.current_refit()
     if refit:

@@ -48,6 +48,14 @@ def read_thumbnails(folder: Path) -> list[dict[str, Any]]:
     return json.loads((folder / _FILE).read_bytes()) if (folder / _FILE).exists() else []
 
 
+def has_damaged_thumbnails(folder: Path) -> bool:
+    try:
+        read_thumbnails(folder)
+    except ValueError:
+        return True
+    return False
+
+
 def _jpeg(bands: NDArray[np.float32]) -> str:
     """In base 64. Three bands are shown in colour, and any other number as their mean."""
     shown = np.moveaxis(bands, 0, -1) if len(bands) == 3 else bands.mean(0)

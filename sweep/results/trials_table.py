@@ -42,6 +42,13 @@ class TrialsFile:
         if self._ledger.events != self._written_events and time.monotonic() >= self._next_write:
             self.write()
 
+    def mend(self) -> None:
+        """Write it only if it lacks a trial."""
+        path = self._ledger.folder / "trials.csv"
+        trials = sum(len(record.finished) for record in self._ledger.methods.values())
+        if not path.is_file() or path.read_bytes().count(b"\n") <= trials:
+            self.write()
+
     def write(self) -> None:
         started, self._written_events = time.monotonic(), self._ledger.events
         replace_file(self._ledger.folder / "trials.csv", csv_text(trials_frame(self._ledger)))

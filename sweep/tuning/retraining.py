@@ -9,6 +9,7 @@ from sweep.common.files import move_files
 from sweep.models.saved_model import SavedModel
 from sweep.planning.plan import Plan
 from sweep.results.calibrating import calibrate_refit, with_conformal
+from sweep.results.damage import has_whole_refit
 from sweep.results.ledger import STACK, Ledger, Trial
 from sweep.results.row_scores import write_row_scores
 from sweep.results.scoring import score_model
@@ -40,7 +41,7 @@ class Retraining:
         ledger = self._ledger
         weights: dict[str, float] = {}
         refit = ledger.current_refit()
-        if ledger.ranking() and not (refit and refit["scores"] and (ledger.folder / REFIT).exists()):
+        if ledger.ranking() and not (refit and refit["scores"] and has_whole_refit(ledger)):
             for part in SavedModel.read(ledger.folder / ledger.ranking()[0] / "model").parts:
                 weights[part.method] = weights.get(part.method, 0.0) + part.weight
         return weights

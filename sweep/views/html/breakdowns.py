@@ -3,7 +3,7 @@
 from typing import Any
 
 from sweep.results.ledger import Ledger
-from sweep.results.summary import winner_test_scores
+from sweep.results.row_scores import is_scored
 from sweep.results.thumbnails import read_thumbnails
 from sweep.views.html.blocks import Gauge, Group, Picture, Section, Table, long_table
 from sweep.views.text import metric_text, metric_title, number
@@ -58,7 +58,7 @@ def slices(summary: dict[str, Any]) -> Section | None:
 
 def most_uncertain_images(ledger: Ledger, summary: dict[str, Any]) -> Section | None:
     winner = summary["best_method"]
-    entries = read_thumbnails(ledger.folder / winner) if winner_test_scores(summary) else []
+    entries = read_thumbnails(ledger.folder / winner) if winner and is_scored(ledger, winner) else []
     if not entries:
         return None
 

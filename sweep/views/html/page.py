@@ -23,6 +23,7 @@ _SHOWN_SETTINGS = (
 
 def unfinished_notice(ledger: Ledger, summary: dict[str, Any]) -> str | None:
     unscored = [name for name, method in ranked_methods(summary).items() if not method["best"]["test"]]
+    unscored = [name for name in unscored if name not in ledger.errors]
     is_waiting = any(
         not record.finished or len(record.finished) < len(record.trials) for record in ledger.methods.values()
     )

@@ -7,7 +7,7 @@ import pandas as pd
 
 from methods.core.metrics import CALIBRATION_LEVELS, Column, observed_coverage
 from sweep.results.ledger import Ledger
-from sweep.results.row_scores import read_row_scores
+from sweep.results.row_scores import is_scored, read_row_scores
 from sweep.results.summary import scored_bests
 from sweep.views.html.blocks import Group, Panel, Section, Table, long_table, small_multiples
 from sweep.views.html.chart import BLUE, GREY, INK, ORANGE, Axis, Chart
@@ -103,7 +103,7 @@ def _shift_table(bests: dict[str, dict[str, Any]], metric: str) -> Table:
 
 
 def prediction_sections(ledger: Ledger, summary: dict[str, Any]) -> list[Section]:
-    bests = scored_bests(summary)
+    bests = {name: best for name, best in scored_bests(summary).items() if is_scored(ledger, name)}
     if not bests:
         return []
     panels: dict[str, list[Panel]] = {"calibration": [], "predicted": [], "retained": [], "shift": []}
