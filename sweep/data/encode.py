@@ -144,6 +144,13 @@ class Categorical(BaseModel):
             name=name, categories=sorted(known[:MOST_CATEGORIES]), rare=sorted(known[MOST_CATEGORIES:])
         )
 
+    def without_rare_labels(self) -> Self:
+        """They may be people's names, and a model is shared. Only another case of a category must stay."""
+        spellings = set(map(casefold, self.categories))
+        return self.model_copy(
+            update={"rare": [label for label in self.rare if casefold(label) in spellings]}
+        )
+
     @property
     def encoded_names(self) -> list[str]:
         return [f"{self.name}={category}" for category in self.categories]

@@ -222,7 +222,7 @@ def _fit_categorical(table: Table, name: str, train: NDArray[np.intp], asked_for
             f"{name!r} has {count:,} categories, and only the {MOST_CATEGORIES} commonest are told apart. "
             "If it identifies rows that belong together, give it to --group."
         )
-    return feature
+    return feature.without_rare_labels()
 
 
 def point_out_sentinels(table: Table, name: str, values: NDArray[np.float64]) -> None:

@@ -84,3 +84,11 @@ def test_numbers_that_print_alike_are_one_slice():
     dataset = load_data(frame, target="y", slice="dose")
     labels = dataset.slices["dose"]
     assert list(map(float, labels)) == frame.dose[labels.index].round(6).tolist()
+
+
+def test_labels_that_the_model_cannot_tell_apart_are_not_stored():
+    labels = [f"common{n}" for n in range(50)] * 20 + [f"person{n}@example.org" for n in range(149)]
+    frame = pd.DataFrame({"who": labels, "y": np.arange(len(labels)) % 7.0})
+    encoder = load_data(frame, target="y", folds=1).encoder
+    assert "example.org" not in encoder.model_dump_json()
+    assert_array_equal(encoder.outside_training(read_table(frame)), frame.who.str.contains("@"))
