@@ -80,8 +80,8 @@ class Capacity:
         self.demand.ask_for(wanted)
 
     def note_work(self) -> None:
-        self._idle_since, self._has_worked = time.monotonic(), True
-        self._next_notice = self._idle_since + _WAIT_NOTICE_SECONDS * bool(self.slots)
+        self._idle_since = self._next_notice = time.monotonic()
+        self._has_worked = True
 
     def note_wait(self) -> None:
         """No trial has a worker. Say so now and then, and give up when --wait-for-nodes has passed."""

@@ -110,7 +110,8 @@ class Dispatcher:
         most = self._plan.options.max_concurrent
         if most is None:
             return waiting
-        in_turn = [name for turn in range(most) for name, count in waiting.items() if count > turn]
+        turns = range(max(waiting.values(), default=0))
+        in_turn = [name for turn in turns for name, count in waiting.items() if count > turn]
         return Counter(in_turn[: most - len(self._attempts)])
 
     def _choose(self) -> tuple[Job, Request] | None:
