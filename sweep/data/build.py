@@ -16,7 +16,8 @@ from sweep.data.builtin import BUILT_IN
 from sweep.data.conventions import Conventions
 from sweep.data.dataset import Dataset, HeldOut
 from sweep.data.empty_cells import fit_plausible_values
-from sweep.data.encode import Encoder
+from sweep.data.encode import Encoder, Numeric
+from sweep.data.extremes import WIDEST_GAP
 from sweep.data.folds import MOST_ROWS_FOR_FOLDS, Folds, asked_folds, default_folds
 from sweep.data.groups import find_replicates, read_groups
 from sweep.data.image_column import find_image_column
@@ -127,6 +128,8 @@ def build_dataset(
     order = {name: np.flatnonzero(split == name) for name in (*SPLITS, "calibration") if name in split}
     encoded = encoder.transform(table, kept[np.concatenate(list(order.values()))])
     encoder.decimal_commas = "," in table.marks_read
+    if conventions.remembers_spelling:
+        _fill_far_values(table, encoder, encoded.x[len(order["train"]) : len(tuning_rows)])
     if conventions.models_empty_cells:
         encoder.plausible = fit_plausible_values(encoder, encoded.take(slice(len(train))))
     image, image_set = None, None
@@ -194,6 +197,20 @@ def _split_and_fold(
     return split, rows, folds
 
 
+def _fill_far_values(table: Table, encoder: Encoder, val: NDArray[np.float32]) -> None:
+    """A validation row far beyond the training range would decide every choice by itself."""
+    for feature, columns in zip(encoder.features, encoder.blocks, strict=True):
+        if isinstance(feature, Numeric) and feature.high > feature.low and not feature.open_ended:
+            values = val[:, columns.start]
+            is_far = np.abs(values) > (1 + WIDEST_GAP) * (feature.high - feature.low) / feature.std
+            if is_far.any():
+                values[is_far] = (feature.fill - feature.mean) / feature.std
+                table.note(
+                    f"{feature.name!r} is far from its training range in {is_far.sum():,} validation "
+                    "row(s). They are validated with its median."
+                )
+
+
 def _choose_folds(
     rows: NDArray[np.intp], ties: Ties, options: DataOptions, conventions: Conventions, marks_val: bool
 ) -> Folds | None:
@@ -221,7 +238,8 @@ def _reach_minimum(table: Table, y: NDArray[np.float64], options: DataOptions) -
 
 def _read_target(table: Table, name: str) -> NDArray[np.float64]:
     if table.kind(name) in {"categorical", "date"}:
-        example = next(label for label in table.labels(name) if label)
+        labels = [label for label in pd.unique(table.labels(name)) if label]
+        example = next((label for label in labels if not label.isdecimal()), labels[0])
         raise InputError(
             f"The target {name!r} holds text or categories, such as {example!r}. "
             "Regression predicts numbers: choose a numeric --target."

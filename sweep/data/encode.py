@@ -3,6 +3,7 @@
 The JSON of these classes is stored with every model: add fields only with defaults, and rename none.
 """
 
+import re
 from itertools import accumulate, pairwise
 from typing import Annotated, Literal, Self
 
@@ -13,15 +14,19 @@ from pydantic import BaseModel, Field
 
 from methods.core.rows import Rows
 from sweep.common.errors import InputError, suggest
+from sweep.data.extremes import Fences
 from sweep.data.input_std import InputStds, read_stds
 from sweep.images.spec import ImageInput
 from sweep.tables.names import casefold
+from sweep.tables.numbers import ALSO_NAMES
 from sweep.tables.spelling import FORMAT_1, Spelling
 from sweep.tables.table import Table
 
 MOST_CATEGORIES = 50
 # One absurd cell must not overflow a model's float32.
 _FARTHEST = 1e9
+# In training ranges. So far out, a value is a fill value and no measurement.
+_ABSURD = 1e6
 _DAY = 86_400.0
 _CYCLES = {"year": 365.2425 * _DAY, "week": 7 * _DAY, "day": _DAY}
 
@@ -46,6 +51,8 @@ class Numeric(BaseModel):
     spelling: Spelling = FORMAT_1
     flags_empty: bool = False
     """Whether a last column is 1 for an empty cell, and else 0."""
+    fences: Fences | None = None
+    """A value beyond them takes `fill` too, and goes to a column of its own. It would flatten the others."""
 
     @classmethod
     def fit(cls, name: str, values: NDArray[np.float64]) -> Self:
@@ -62,31 +69,46 @@ class Numeric(BaseModel):
 
     @property
     def encoded_names(self) -> list[str]:
-        return [self.name, *self._flag_names]
+        return [self.name, *self._extra_names]
 
     @property
-    def _flag_names(self) -> list[str]:
-        return [f"{self.name}:empty"] if self.flags_empty else []
+    def _extra_names(self) -> list[str]:
+        far = [f"{self.name}:far"] if self.fences else []
+        return [*far, f"{self.name}:empty"] if self.flags_empty else far
 
-    def _flags(self, values: NDArray[np.float64]) -> list[NDArray[np.bool_]]:
-        return [np.isnan(values)] if self.flags_empty else []
+    def _extras(self, values: NDArray[np.float64]) -> list[NDArray[np.float64]]:
+        far = [self.fences.encode(values)] if self.fences else []
+        return [*far, np.isnan(values).astype(float)] if self.flags_empty else far
+
+    def read(self, table: Table) -> NDArray[np.float64]:
+        return table.numbers(self.name)
 
     def values(self, table: Table) -> NDArray[np.float64]:
-        return table.numbers(self.name)
+        """With NaN for an empty cell, and for a fill value of a size that training never saw."""
+        values = self.read(table)
+        extent = self.fences.farthest if self.fences else self.high - self.low
+        if self.spelling == FORMAT_1 or not extent:
+            return values
+        is_absurd = np.abs(values - self.fill) > _ABSURD * extent
+        if is_absurd.any():
+            table.note(f"Took values of {self.name!r} a million times beyond its range for empty cells.")
+            values[is_absurd] = np.nan
+        return values
 
     def is_empty(self, table: Table) -> NDArray[np.bool_]:
         return np.isnan(self.values(table))
 
     def encode(self, table: Table) -> NDArray[np.float64]:
         values = self.values(table)
-        return np.column_stack([self.standardise(values), *self._flags(values)])
+        return np.column_stack([self.standardise(values), *self._extras(values)])
 
     def standardise(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        standardised = (np.where(np.isnan(values), self.fill, values) - self.mean) / self.std
+        is_filled = np.isnan(values) | (self.fences.excludes(values) if self.fences else False)
+        standardised = (np.where(is_filled, self.fill, values) - self.mean) / self.std
         return standardised.clip(-_FARTHEST, _FARTHEST)[:, None]
 
     def outside(self, table: Table) -> NDArray[np.bool_]:
-        values = self.values(table)
+        values = self.read(table)
         return (values < self.low) | ((values > self.high) & (not self.open_ended))
 
 
@@ -112,10 +134,10 @@ class Date(Numeric):
         return [
             self.name,
             *(f"{self.name}:{wave}({cycle})" for cycle in self.cycles for wave in ("sin", "cos")),
-            *self._flag_names,
+            *self._extra_names,
         ]
 
-    def values(self, table: Table) -> NDArray[np.float64]:
+    def read(self, table: Table) -> NDArray[np.float64]:
         return table.dates(self.name, usual_order=self.order)
 
     def encode(self, table: Table) -> NDArray[np.float64]:
@@ -123,7 +145,7 @@ class Date(Numeric):
         waves = [
             wave(2 * np.pi * seconds / period) for period in self.cycles.values() for wave in (np.sin, np.cos)
         ]
-        return np.column_stack([self.standardise(seconds), *np.nan_to_num(waves), *self._flags(seconds)])
+        return np.column_stack([self.standardise(seconds), *np.nan_to_num(waves), *self._extras(seconds)])
 
 
 class Categorical(BaseModel):
@@ -133,6 +155,10 @@ class Categorical(BaseModel):
     kind: Literal["categorical"] = "categorical"
     categories: list[str]
     rare: list[str] = []
+    kept_words: list[str] = []
+    """Those, such as NA for Namibia, that are labels here and empty cells elsewhere."""
+    empty_means_na: bool = False
+    """True where training had NA and no empty cell, as R writes a table."""
 
     @classmethod
     def fit(cls, name: str, labels: NDArray[np.object_]) -> Self:
@@ -140,8 +166,14 @@ class Categorical(BaseModel):
         usual = counts.groupby(counts.index.map(casefold)).transform("max")
         # One "yes" among many "Yes" is a slip, but the genotypes "Aa" and "aa" are both common.
         known = list(counts.index[(counts == usual) | ((counts > 1) & (counts > usual / 10))])
+        kept_words = [word for word in ALSO_NAMES if word in counts.index]
+        are_codes = all(re.fullmatch("[A-Z]{2,5}|", label) for label in known)
         return cls(
-            name=name, categories=sorted(known[:MOST_CATEGORIES]), rare=sorted(known[MOST_CATEGORIES:])
+            name=name,
+            categories=sorted(known[:MOST_CATEGORIES]),
+            rare=sorted(known[MOST_CATEGORIES:]),
+            kept_words=kept_words,
+            empty_means_na="NA" in known and "" not in known and not are_codes,
         )
 
     def without_rare_labels(self) -> Self:
@@ -156,13 +188,20 @@ class Categorical(BaseModel):
         return [f"{self.name}={category}" for category in self.categories]
 
     def is_empty(self, table: Table) -> NDArray[np.bool_]:
-        return table.labels(self.name) == ""
+        return self._labels(table) == ""
 
     def encode(self, table: Table) -> NDArray[np.float64]:
         return (self._positions(table)[:, None] == np.arange(len(self.categories))).astype(float)
 
     def outside(self, table: Table) -> NDArray[np.bool_]:
-        return (self._positions(table) < 0) & (table.labels(self.name) != "")
+        return (self._positions(table) < 0) & ~self.is_empty(table)
+
+    def _labels(self, table: Table) -> NDArray[np.object_]:
+        labels = table.labels(self.name, self.kept_words)
+        if self.empty_means_na and (labels == "").any():
+            table.note(f"Took the empty cells of {self.name!r} for 'NA', as the training rows write them.")
+            labels[labels == ""] = "NA"
+        return labels
 
     def _positions(self, table: Table) -> NDArray[np.intp]:
         exact = {label: at for at, label in enumerate(self.categories + self.rare)}
@@ -171,7 +210,7 @@ class Categorical(BaseModel):
         for word, digit in (("true", "1"), ("false", "0")):
             if word in folded:
                 folded.setdefault(digit, folded[word])
-        codes, labels = pd.factorize(table.labels(self.name))
+        codes, labels = pd.factorize(self._labels(table))
         return np.array([exact.get(label, folded.get(casefold(label), -1)) for label in labels])[codes]
 
 

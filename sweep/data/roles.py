@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,11 @@ from sweep.common.errors import InputError, suggest
 from sweep.data.builtin import BuiltIn
 from sweep.data.conventions import Conventions
 from sweep.data.encode import MOST_CATEGORIES, Categorical, Date, Feature, Numeric, is_learnable
+from sweep.data.extremes import Fences, is_constant, is_steep
 from sweep.data.input_std import InputStds
 from sweep.data.options import DataOptions
 from sweep.tables.limits import check_categories
+from sweep.tables.numbers import ALSO_NAMES
 from sweep.tables.table import Table
 
 _ID = r"(?i:(?:.*[\s_.-])?id)|.*[a-z]I[Dd]"
@@ -108,7 +111,7 @@ def _may_identify_rows(table: Table, name: str, kind: str, rows: NDArray[np.intp
 
 
 def _is_mostly_distinct(count: int, labels: NDArray[np.object_]) -> bool:
-    return bool(count > max(np.sum(labels != "") / 2, 10))
+    return bool(count > max(np.sum((labels != "") & (labels != "NA")) / 2, 10))
 
 
 def _time_features(table: Table, options: DataOptions) -> list[str]:
@@ -183,33 +186,59 @@ def _fit_feature(
     if kind == "empty":
         return "empty in training"
     if kind == "categorical":
-        return _fit_categorical(table, name, train, asked_for)
+        labels = table.labels(name, ALSO_NAMES if conventions.remembers_spelling else ())
+        return _fit_categorical(table, name, labels[train], asked_for)
     cure = f"If the column holds categories, give --categorical {name!r}; --drop leaves it out."
     values = (table.dates if kind == "date" else table.numbers)(name, cure)[train]
-    known = values[~np.isnan(values)]
-    flagging = {"flags_empty": conventions.models_empty_cells and is_learnable(np.isnan(values))}
-    # A column of 1s and empty cells varies too.
-    ticks_rows = kind == "numeric" and flagging["flags_empty"] and is_learnable(~np.isnan(values))
-    if len(np.unique(known)) < 2 and not ticks_rows:
-        return "constant in training"
+    is_empty = np.isnan(values)
+    known = values[~is_empty]
+    fitted: dict[str, Any] = {"flags_empty": conventions.models_empty_cells and is_learnable(is_empty)}
+    if not len(known) or np.ptp(known) == 0 or (conventions.remembers_spelling and is_constant(known)):
+        # A column of 1s and empty cells varies too.
+        if not (kind == "numeric" and fitted["flags_empty"] and is_learnable(~is_empty)):
+            return "constant in training"
+        fitted["std"] = 1.0
+    if kind == "numeric":
+        if not asked_for and _is_row_number(table, name, values, train):
+            return "identifier-like"
+        point_out_sentinels(table, name, known)
+    if conventions.remembers_spelling:
+        fitted["fences"] = fences = Fences.fit(known)
+        if fences:
+            _point_out_far_values(table, name, train[fences.excludes(values)])
+            values[fences.excludes(values)] = np.nan
     if kind == "date":
         date = Date.fit(name, values, table.date_order(name))
-        return date.model_copy(update=flagging | {"spelling": table.date_spelling(name)})
-    if not asked_for and len(np.unique(known)) == len(values) and (known % 1 == 0).all():
+        return date.model_copy(update=fitted | {"spelling": table.date_spelling(name)})
+    number, ordinary = Numeric.fit(name, values), values[~np.isnan(values)]
+    if conventions.remembers_spelling and is_steep(ordinary, number.fill):
+        fitted["mean"] = number.fill
+    return number.model_copy(update=fitted | {"spelling": table.number_spelling(name, ordinary)})
+
+
+def _is_row_number(table: Table, name: str, values: NDArray[np.float64], train: NDArray[np.intp]) -> bool:
+    """Distinct whole numbers under a name such as `id`. Weaker signs only get a note."""
+    if (values == values.round()).all() and len(np.unique(values)) == len(values):
         if re.fullmatch(_ROW_ID, name):
-            return "identifier-like"
-        if np.ptp(known - train) == 0:
+            return True
+        if np.ptp(values - train) == 0:
             table.note(f"{name!r} counts the rows, like an identifier. If it is one, give --drop {name!r}.")
-    elif not asked_for and re.fullmatch(_ID, name):
+    elif re.fullmatch(_ID, name):
         table.note(f"{name!r} is named like an identifier. If it is one, give it to --group or --drop.")
-    point_out_sentinels(table, name, known)
-    return Numeric.fit(name, values).model_copy(
-        update=flagging | {"spelling": table.number_spelling(name, known)}
+    return False
+
+
+def _point_out_far_values(table: Table, name: str, rows: NDArray[np.intp]) -> None:
+    cell = table.column(name).text[rows[0]]
+    table.note(
+        f"{name!r} has {len(rows):,} training value(s) far from the rest, first {cell!r} at "
+        f"{table.place(rows[0])}. They are encoded apart, so that they do not flatten the others."
     )
 
 
-def _fit_categorical(table: Table, name: str, train: NDArray[np.intp], asked_for: bool) -> Categorical | str:
-    labels = table.labels(name)[train]
+def _fit_categorical(
+    table: Table, name: str, labels: NDArray[np.object_], asked_for: bool
+) -> Categorical | str:
     feature = Categorical.fit(name, labels)
     count = len(feature.categories) + len(feature.rare)
     if count < 2:

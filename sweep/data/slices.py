@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sweep.common.errors import InputError
+from sweep.tables.numbers import ALSO_NAMES
 from sweep.tables.table import Table
 
 _MOST_VALUES = 12
@@ -51,6 +52,6 @@ def slice_labels(table: Table, spec: str, train: NDArray[np.intp]) -> tuple[str,
         # 0.3 and 0.1 + 0.2 are one value.
         lowest = {f"{value:.15g}": value for value in distinct[::-1]}
         return name, bins(values, sorted(lowest.values())[1:], tuple(reversed(lowest)))
-    labels = pd.Series(table.labels(name)).replace("", _EMPTY)
+    labels = pd.Series(table.labels(name, ALSO_NAMES)).replace("", _EMPTY)
     common = labels.value_counts().index[:_MOST_LABELS]
     return name, pd.Categorical(labels.where(labels.isin(common), _OTHER))

@@ -208,7 +208,9 @@ class Table:
 
     def number_spelling(self, name: str, values: NDArray[np.float64]) -> Spelling:
         """The training table's, or else that of the column, whose ordinary `values` these are."""
-        own = Spelling(unit=self.unit(name), largest=np.abs(values).max(), is_whole=not (values % 1).any())
+        own = Spelling(
+            unit=self.unit(name), largest=np.abs(values).max(), is_whole=(values == values.round()).all()
+        )
         return self.trained_on.get(self.find(name), own)
 
     def date_spelling(self, name: str) -> Spelling:

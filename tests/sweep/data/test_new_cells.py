@@ -93,3 +93,20 @@ def test_format_1_reads_as_it_did():
     assert trained(["987", "1.234", "2.500"] * 20, format_1).features[0].low == 1.234
     years = trained(["13/01/45", "13/01/99"] * 30, format_1).features[0]
     assert pd.Timestamp(years.high, unit="s").year == 2045
+    assert trained(["NA", "ZA", ""] * 20, format_1).features[0].categories == ["", "ZA"]
+    assert trained([1e11] * 9 + [*range(51)], format_1).features[0].high == 1e11
+
+
+def test_na_is_a_category_apart_from_the_empty_cell():
+    for labels in (["NA", "ZA", ""], ["NA", "Europe", ""], ["NA", "EU", "APAC"], ["Na", "K", "Cl"]):
+        encoder = trained(labels * 20)
+        assert encoder.features[0].categories == sorted(labels)
+        rows = encoder.transform(read_table(pd.DataFrame({"x": [labels[0], None], "other": 1})))
+        assert rows.x[0].tolist() != rows.x[1].tolist()
+        assert rows.empty[:, 0].tolist() == [False, True]
+    assert trained(["NA", "ZA", ""] * 20, missing="NA").features[0].categories == ["", "ZA"]
+
+
+@pytest.mark.parametrize("empty", ["NA", ""])
+def test_r_and_pandas_may_spell_each_others_empty_cells(empty):
+    assert_allclose(*encoded(trained(["red", "blue", empty] * 20), "NA", None))
