@@ -27,6 +27,7 @@ from sweep.tables.spelling import FORMAT_1, Spelling
 _LARGEST = 1e150
 # As a fraction, three times the largest percentage in training.
 _LARGEST_FRACTION = 0.03
+_MANY_ROWS = 2**16
 _MOST_CACHED_CELLS = 1_000_000
 
 # A method of `Column` that says what its cells show of their spelling.
@@ -112,6 +113,8 @@ class Table:
         if name not in self._recent:
             if len(self._recent) * len(self) >= _MOST_CACHED_CELLS:
                 del self._recent[next(iter(self._recent))]
+                if len(self) > _MANY_ROWS:
+                    pa.default_memory_pool().release_unused()
             self._recent[name] = Column(self.stored[name], self.options.missing)
         return self._recent[name]
 
@@ -131,9 +134,15 @@ class Table:
             if column.is_stored_as_numbers:
                 digest.update(column.cells.to_numpy(float, na_value=np.nan).tobytes())
             else:
-                text = pa.chunked_array(column.text).combine_chunks()
-                as_one = pa.LargeListArray.from_arrays([0, len(text)], text)
-                digest.update(pc.binary_join(as_one, pa.scalar("\x1f", text.type))[0].as_buffer())
+                is_text = isinstance(column.cells.dtype, pd.StringDtype)
+                for start in range(0, len(self), _MANY_ROWS):
+                    rows = slice(start, start + _MANY_ROWS)
+                    # pandas spells other types by what all their cells have in common.
+                    cells = Column(column.cells.iloc[rows], ()).text if is_text else column.text[rows]
+                    text = pa.chunked_array(cells).combine_chunks()
+                    as_one = pa.LargeListArray.from_arrays([0, len(text)], text)
+                    digest.update(b"\x1f" if start else b"")
+                    digest.update(pc.binary_join(as_one, pa.scalar("\x1f", text.type))[0].as_buffer())
         return digest.hexdigest()[:16]
 
     def place(self, row: int) -> str:
