@@ -21,16 +21,16 @@ def averaged(plain: Predictive, rows: Tensor, drawn: Sequence[Predictive]) -> Pr
     Args:
         plain: The prediction for all rows, with some value in place of each unknown.
         rows: The numbers of the rows with an unknown.
-        drawn: The predictions for those rows, once for each draw, in consecutive pieces.
+        drawn: The predictions for those rows, at all of one row's draws and then the next's, in pieces.
     """
 
     def by_draw(usual: Tensor, pieces: list[Tensor]) -> Tensor:
         """[draws, all rows]. A row with no unknown is the same in all."""
-        values = torch.cat(pieces).view(-1, len(rows))
+        values = torch.cat(pieces).view(len(rows), -1).T
         return usual.repeat(len(values), 1).index_copy(1, rows, values)
 
     def average(usual: Tensor, pieces: list[Tensor]) -> Tensor:
-        return usual.index_copy(0, rows, torch.cat(pieces).view(-1, len(rows)).mean(0))
+        return usual.index_copy(0, rows, torch.cat(pieces).view(len(rows), -1).mean(1))
 
     means = by_draw(plain.mean, [piece.mean for piece in drawn])
     mean = average(plain.mean, [piece.mean for piece in drawn])
