@@ -1,7 +1,6 @@
 """A prediction for rows with an unknown input: the mixture of those at its plausible values."""
 
-from collections.abc import Sequence
-from statistics import NormalDist
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -12,10 +11,9 @@ from methods.propagation.mixing import mix
 
 # The disagreement between draws is noise that the row leaves, so it joins the first of these that there is.
 _TAKERS = ("aleatoric_variance", "epistemic_variance", "propagated_variance")
-_LEVEL = 0.8
 
 
-def averaged(plain: Predictive, rows: Tensor, drawn: Sequence[Predictive]) -> Predictive:
+def averaged(plain: Predictive, rows: Tensor, drawn: Iterable[Predictive]) -> Predictive:
     """`plain`, with a mixture in `rows`. It has the same parts, so that every chunk gives the same columns.
 
     Args:
@@ -23,44 +21,28 @@ def averaged(plain: Predictive, rows: Tensor, drawn: Sequence[Predictive]) -> Pr
         rows: The numbers of the rows with an unknown.
         drawn: The predictions for those rows, at all of one row's draws and then the next's, in pieces.
     """
-
-    def by_draw(usual: Tensor, pieces: list[Tensor]) -> Tensor:
-        """[draws, all rows]. A row with no unknown is the same in all."""
-        values = torch.cat(pieces).view(len(rows), -1).T
-        return usual.repeat(len(values), 1).index_copy(1, rows, values)
-
-    def average(usual: Tensor, pieces: list[Tensor]) -> Tensor:
-        return usual.index_copy(0, rows, torch.cat(pieces).view(len(rows), -1).mean(1))
-
-    means = by_draw(plain.mean, [piece.mean for piece in drawn])
-    mean = average(plain.mean, [piece.mean for piece in drawn])
-    if not plain.has_intervals:
-        return Point(mean)
-    mixture = mix(plain, means, by_draw(_spread(plain), [_spread(piece) for piece in drawn]))
-    is_mixed = torch.zeros_like(mean, dtype=torch.bool).index_fill(0, rows, True)
-    between = torch.where(is_mixed & plain.has_spread, means.var(0, correction=0), 0)
-    variance = between + average(plain.variance, [piece.variance for piece in drawn])
-    parts = {
-        name: average(part, [piece.parts[name] for piece in drawn]) for name, part in plain.parts.items()
+    pieces = [_moments(piece) for piece in drawn]
+    # [draws, rows] each.
+    at_draws = {
+        name: torch.cat([piece[name] for piece in pieces]).view(len(rows), -1).T for name in pieces[0]
     }
-    for name in [name for name in _TAKERS if name in parts][:1]:
-        parts[name] = parts[name] + between
-    return _Averaged(mixture, plain, is_mixed, mean, variance, parts)
+    moments = {
+        name: usual.index_copy(0, rows, at_draws[name].mean(0)) for name, usual in _moments(plain).items()
+    }
+    mean = moments.pop("mean")
+    if not plain.has_spread:
+        return Point(mean)
+    between = at_draws["mean"].var(0, correction=0)
+    takers = [name for name in _TAKERS if name in moments]
+    for name in ("variance", *takers[:1]):
+        moments[name] = moments[name].index_add(0, rows, between)
+    count = len(at_draws["mean"])
+    means = plain.mean.repeat(count, 1).index_copy(1, rows, at_draws["mean"])
+    variances = plain.variance.repeat(count, 1).index_copy(1, rows, at_draws["variance"])
+    is_mixed = torch.zeros_like(mean, dtype=torch.bool).index_fill(0, rows, True)
+    variance = moments.pop("variance")
+    return ByRow(mix(plain, means, variances), plain, is_mixed, mean, variance, parts=moments)
 
 
-class _Averaged(ByRow):
-    @property
-    def has_spread(self) -> bool:  # type: ignore[override]
-        return self._plain.has_spread
-
-    @property
-    def has_intervals(self) -> bool:
-        return True
-
-
-def _spread(predictive: Predictive) -> Tensor:
-    """The variance. For a point forecast with conformal intervals, that of a Gaussian as wide."""
-    if predictive.has_spread:
-        return predictive.variance
-    lower, upper = predictive.interval(_LEVEL)
-    return ((upper - lower) / (2 * NormalDist().inv_cdf((1 + _LEVEL) / 2))).square()
+def _moments(predictive: Predictive) -> dict[str, Tensor]:
+    return {"mean": predictive.mean, "variance": predictive.variance} | predictive.parts

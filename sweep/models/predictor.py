@@ -1,16 +1,18 @@
 """A saved model's distributions for rows that are already encoded."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from methods.core.batch import Batch
 from methods.core.calibration.applying import UNCHANGED, calibrated
 from methods.core.calibration.conformal import conformal
 from methods.core.calibration.forecasts import Forecasts
-from methods.core.columns import in_chunks, scored_columns
+from methods.core.columns import ROWS_AT_ONCE, in_chunks, scored_columns
 from methods.core.image_bank import ImageBank
 from methods.core.method import Method
 from methods.core.metrics import Column
@@ -19,13 +21,17 @@ from methods.core.predictive.pool import pooled
 from methods.core.predictive.symmetric_conformal import SymmetricConformal
 from methods.core.predictive.units import in_units
 from methods.core.rows import Rows
+from methods.propagation.averaging import averaged
 from methods.propagation.input_noise import InputNoise
 from methods.running.predicting import predict_rows
 from methods.running.trainable import method_class
 from sweep.common.catalog import find_method
 from sweep.common.errors import InputError
+from sweep.data.empty_cells import DRAWS, draw_features, needs_draws
 from sweep.models.saved_model import Part, SavedModel, State, damaged
 from sweep.models.uncertain_inputs import NoisePlan
+
+_DRAWN_CELLS_AT_ONCE = 1 << 23
 
 
 def _restore(part: Part, state: State) -> Method:
@@ -87,21 +93,41 @@ class Predictor:
 
         return Forecasts(**in_chunks(len(encoded), chunk))
 
-    def _predictive(self, encoded: Rows, plan: NoisePlan | None, rows: slice) -> Predictive:
-        """Calibrated, and in the target's units."""
+    def _calibrated(self, encoded: Rows, plan: NoisePlan | None, rows: slice) -> Predictive:
         saved = self._saved
         if saved.conformal:
             members = self._fold_forecasts(encoded, plan, rows)
-            return in_units(
-                conformal(members, saved.calibration or UNCHANGED, saved.conformal), saved.target_scale
-            )
+            return conformal(members, saved.calibration or UNCHANGED, saved.conformal)
         if saved.calibration:
-            average = Forecasts.average(self._fold_forecasts(encoded, plan, rows))
-            return in_units(calibrated(average, saved.calibration), saved.target_scale)
-        predictive = in_units(self.standardised(encoded, plan, rows), saved.target_scale)
+            return calibrated(Forecasts.average(self._fold_forecasts(encoded, plan, rows)), saved.calibration)
+        return self.standardised(encoded, plan, rows)
+
+    def _at_plausible_values(
+        self, encoded: Rows, plan: NoisePlan, numbers: NDArray[np.intp]
+    ) -> Iterator[Predictive]:
+        """For each of these rows in turn, at each draw of its empty cells."""
+        width = encoded.x.shape[1]
+        count = max(1, _DRAWN_CELLS_AT_ONCE // (DRAWS * width))
+        for some in np.split(numbers, range(count, len(numbers), count)):
+            x = draw_features(self._saved.encoder, encoded.take(some)).swapaxes(0, 1).reshape(-1, width)
+            repeated = some.repeat(DRAWS)
+            drawn = replace(encoded.take(repeated), x=x)
+            noise = plan if plan.covariance is None else replace(plan, covariance=plan.covariance[repeated])
+            for start in range(0, len(drawn), ROWS_AT_ONCE):
+                yield self._calibrated(drawn, noise, slice(start, start + ROWS_AT_ONCE))
+
+    def _predictive(self, encoded: Rows, plan: NoisePlan | None, rows: slice) -> Predictive:
+        """Calibrated, averaged over what empty cells may hold, and in the target's units."""
+        saved = self._saved
+        predictive = self._calibrated(encoded, plan, rows)
+        lacking = needs_draws(saved.encoder, encoded.take(rows))
+        if len(lacking):
+            drawn = self._at_plausible_values(encoded, plan or self.noise, rows.start + lacking)
+            predictive = averaged(predictive, torch.from_numpy(lacking), drawn)
+        final = in_units(predictive, saved.target_scale)
         if saved.conformal_scores:
-            return SymmetricConformal(predictive, torch.tensor(saved.conformal_scores, dtype=torch.float64))
-        return predictive
+            return SymmetricConformal(final, torch.tensor(saved.conformal_scores, dtype=torch.float64))
+        return final
 
     def scored_columns(self, encoded: Rows, y: Column) -> dict[str, Column]:
         return self.tabulate(encoded, lambda predictive, rows: scored_columns(predictive, y[rows]))

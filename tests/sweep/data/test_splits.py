@@ -134,7 +134,7 @@ def test_forward_folds_never_train_on_the_future(rows):
 def test_a_series_is_predicted_by_the_model_that_knows_its_latest_rows():
     frame = series().sort_values("day").assign(a=[0] * 180 + [1] * 20)
     frame["y"] += 50 * frame.a
-    model = sweep.fit("linear", frame, target="y", time="day")
+    model = sweep.fit("linear", frame, target="y", time="day", calibrate="none")
     assert_allclose(model.predict(frame.tail(3))["mean"], 50, atol=3)
     assert (Model(model._saved.of_fold(0)).predict(frame.tail(3))["mean"] < 10).all()
 

@@ -36,7 +36,7 @@ def test_an_empty_cell_adds_the_spread_that_its_value_would_explain(name, std, f
         ("deep_ensemble", {}),
         ("deterministic", {}),
         ("deterministic", {"conformal": True}),
-        ("mve", {"input_std": "a=0.1", "propagation": "taylor"}),
+        ("mve", {"input_std": "a=0.1", "propagation": "taylor1"}),
     ],
 )
 def test_each_row_is_predicted_by_itself(method, flags):
