@@ -62,7 +62,7 @@ class Rows:
         image: Each row's number in an `ImageBank`, [rows].
         y_std: The target's known noise, standardised, [rows].
         weight: How much each row counts beside the others, [rows].
-        empty: Which of the table's cells were empty, [rows, its features]. Trials never get it.
+        empty: Which of the table's cells were empty, [rows, its features].
         times: Each row's time, if the rows are split by it, [rows].
     """
 
@@ -78,6 +78,11 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.x)
+
+    @property
+    def incomplete(self) -> NDArray[np.float64] | None:
+        """1 for a row with an empty cell, and else 0."""
+        return None if self.empty is None else self.empty.any(1).astype(float)
 
     def _arrays(self) -> dict[str, Any]:
         return {name: values for name, values in vars(self).items() if values is not None}

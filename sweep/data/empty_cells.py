@@ -5,6 +5,7 @@ are drawn by their frequency, and a date's cycles at any phase. Every row takes 
 so its values depend on that row alone.
 """
 
+from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
@@ -51,6 +52,14 @@ def needs_draws(encoder: Encoder, rows: Rows) -> NDArray[np.intp]:
     if rows.empty is None or encoder.plausible is None:
         return np.zeros(0, np.intp)
     return np.flatnonzero((rows.empty & _is_unlearnt(encoder)).any(1))
+
+
+def drawn_rows(encoder: Encoder, rows: Rows) -> Rows:
+    """Each row DRAWS times in turn. Only the cells that the model has learnt to do without stay empty."""
+    repeated = rows.take(np.arange(len(rows)).repeat(DRAWS))
+    assert repeated.empty is not None
+    x = draw_features(encoder, rows).swapaxes(0, 1).reshape(len(repeated), -1)
+    return replace(repeated, x=x, empty=repeated.empty & ~_is_unlearnt(encoder))
 
 
 def draw_features(encoder: Encoder, rows: Rows) -> NDArray[np.float32]:

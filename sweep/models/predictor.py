@@ -27,7 +27,7 @@ from methods.running.predicting import predict_rows
 from methods.running.trainable import method_class
 from sweep.common.catalog import find_method
 from sweep.common.errors import InputError
-from sweep.data.empty_cells import DRAWS, draw_features, needs_draws
+from sweep.data.empty_cells import DRAWS, drawn_rows, needs_draws
 from sweep.models.saved_model import Part, SavedModel, State, damaged
 from sweep.models.uncertain_inputs import NoisePlan
 
@@ -83,7 +83,8 @@ class Predictor:
         by_fold = defaultdict(list)
         for part, predictive in zip(self._saved.parts, self._predict_parts(encoded, plan, rows), strict=True):
             by_fold[part.fold].append((predictive, part.weight))
-        return [Forecasts.of(pooled(*zip(*members, strict=True))) for members in by_fold.values()]
+        forecasts = [Forecasts.of(pooled(*zip(*members, strict=True))) for members in by_fold.values()]
+        return [replace(own, incomplete=encoded.take(rows).incomplete) for own in forecasts]
 
     def forecasts(self, encoded: Rows) -> Forecasts:
         """The uncalibrated model, as calibration reads it."""
@@ -106,12 +107,9 @@ class Predictor:
         self, encoded: Rows, plan: NoisePlan, numbers: NDArray[np.intp]
     ) -> Iterator[Predictive]:
         """For each of these rows in turn, at each draw of its empty cells."""
-        width = encoded.x.shape[1]
-        count = max(1, _DRAWN_CELLS_AT_ONCE // (DRAWS * width))
+        count = max(1, _DRAWN_CELLS_AT_ONCE // (DRAWS * encoded.x.shape[1]))
         for some in np.split(numbers, range(count, len(numbers), count)):
-            x = draw_features(self._saved.encoder, encoded.take(some)).swapaxes(0, 1).reshape(-1, width)
-            repeated = some.repeat(DRAWS)
-            drawn = replace(encoded.take(repeated), x=x)
+            drawn, repeated = drawn_rows(self._saved.encoder, encoded.take(some)), some.repeat(DRAWS)
             noise = plan if plan.covariance is None else replace(plan, covariance=plan.covariance[repeated])
             for start in range(0, len(drawn), ROWS_AT_ONCE):
                 yield self._calibrated(drawn, noise, slice(start, start + ROWS_AT_ONCE))

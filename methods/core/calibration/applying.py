@@ -26,7 +26,8 @@ class Rescaled:
     def __init__(self, forecasts: Forecasts, calibration: Calibration) -> None:
         self._forecasts = forecasts
         pooling = 1.0 if forecasts.disagreement is None else calibration.pooling
-        scale, offset = pooling * calibration.scale, pooling * calibration.offset
+        factor = pooling * calibration.incomplete_scale ** or_zero(forecasts.incomplete)
+        scale, offset = factor * calibration.scale, factor * calibration.offset
         disagreement = or_zero(forecasts.disagreement)
         own = scale * forecasts.own_variance + offset + disagreement
         variance = own + or_zero(forecasts.propagated)

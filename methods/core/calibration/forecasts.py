@@ -44,6 +44,7 @@ class Forecasts:
         shape: Quantiles, in standard deviations from the mean, [rows, levels].
         propagated: The variance from input noise, [rows], if any was given.
         disagreement: The variance of the fold models' means, [rows], if it is their average.
+        incomplete: 1 for a row with an empty cell and else 0, [rows], if any has one.
     """
 
     mean: Column
@@ -52,6 +53,7 @@ class Forecasts:
     epistemic: Column | None = None
     propagated: Column | None = None
     disagreement: Column | None = None
+    incomplete: Column | None = None
 
     @classmethod
     def of(cls, predictive: Predictive) -> Self:

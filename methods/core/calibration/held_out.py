@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from methods.core.calibration.applying import UNCHANGED, Rescaled
 from methods.core.calibration.forecasts import Forecasts
+from methods.core.calibration.incomplete import with_incomplete_scale
 from methods.core.calibration.records import Calibration
 from methods.core.calibration.shape import fit_shape
 from methods.core.calibration.variance import fit_variance
@@ -89,10 +90,11 @@ class HeldOutForecasts:
         count = independent_rows(rows.y - rows.forecasts.mean, rows.sets)
         scale, offset = fit_variance(rows.forecasts, rows.y, count)
         found = replace(UNCHANGED, scale=scale, offset=offset)
+        found = with_incomplete_scale(found, rows.forecasts, rows.y, count)
         rescaled = Rescaled(rows.forecasts, found)
         scores, least_own_share = fit_shape(rescaled.score_of(rows.y), count), float(rescaled.own_share.min())
         pooling = self._pooling(found, np.stack(fold_means)) if len(fold_means) else 1.0
-        return Calibration(scale, offset, tuple(scores.tolist()), least_own_share, pooling)
+        return replace(found, scores=tuple(scores.tolist()), least_own_share=least_own_share, pooling=pooling)
 
     def _pooling(self, calibration: Calibration, fold_means: Column) -> float:
         """Held-out errors are one model's. The average's squared error is less by their disagreement d.

@@ -13,6 +13,7 @@ class Calibration:
         scores: For each of `forecasts.LEVELS`, the normal score below which that share of targets fall.
         least_own_share: The least share of a calibration row's variance that was not input noise.
         pooling: The share of that corrected variance that stays when fold models are averaged.
+        incomplete_scale: Multiplies that corrected variance in a row with an empty cell.
     """
 
     scale: float
@@ -20,6 +21,7 @@ class Calibration:
     scores: tuple[float, ...]
     least_own_share: float = 1.0
     pooling: float = 1.0
+    incomplete_scale: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -61,6 +62,16 @@ class ByRow(Predictive):
     def interval(self, level: float) -> tuple[Tensor, Tensor]:
         lower, upper = self._by_row(lambda predictive: torch.stack(predictive.interval(level)))
         return lower, upper
+
+    def sample(self, count: int, rng: np.random.Generator) -> Tensor:
+        """Both read the same random numbers, so a row's draws do not depend on which others are noisy."""
+        before = rng.bit_generator.state
+
+        def draws(predictive: Predictive) -> Tensor:
+            rng.bit_generator.state = before
+            return predictive.sample(count, rng)
+
+        return self._by_row(draws)
 
 
 class Propagated(ByRow):

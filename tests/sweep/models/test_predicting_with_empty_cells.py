@@ -57,3 +57,18 @@ def test_test_rows_are_scored_as_they_are_predicted(inline_sweep, without_report
     scored = pd.read_csv("out/linear/predictions.csv").query("split == 'test'")
     assert_allclose(scored["std"], sweep.load_model("out", "linear").predict(frame[170:])["std"], rtol=1e-6)
     assert scored["std"][-15:].min() > 5 * scored["std"][:15].max()
+
+
+@pytest.mark.parametrize("flags", [{}, {"conformal": True}])
+def test_cells_that_were_often_empty_in_training_widen_even_a_model_with_one_noise(flags):
+    rows, new = made(1000, 0), made(200, 1)
+    rows["y"] += np.random.default_rng(2).normal(size=1000)
+    with pytest.warns(UserWarning, match="empty cells"):
+        model = sweep.fit("linear", rows.assign(b=rows.b[300:]), target="y", **flags)
+    assert model.predict(new)["std"].mean() == pytest.approx(np.hypot(1, 0.3), rel=0.12)
+    assert model.predict(new.assign(b=None))["std"].mean() == pytest.approx(np.hypot(1, 3.015), rel=0.12)
+
+
+def test_an_empty_cell_changes_no_other_rows_draws():
+    model, new = sweep.fit("linear", made(200, 0), target="y"), made(3, 1)
+    assert_allclose(model.sample(new.assign(b=new.b[1:]), 5)[1:], model.sample(new, 5)[1:])
