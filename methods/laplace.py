@@ -9,7 +9,6 @@ The linearised prediction is N(f(x), J H⁻¹ Jᵀ + σ²). The sampled one is a
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -33,7 +32,6 @@ from search_spaces.laplace import LaplaceConfig
 from search_spaces.space import Shape
 
 _VALIDATION_ROWS = 1024
-_REFIT_HELD_OUT = 0.1
 _LOG_PRECISIONS = (math.log(1e-4), math.log(1e12))
 # How far, in log precision, one standard deviation of evidence from the validation rows moves the prior.
 _PRECISION_LEEWAY = 1.0
@@ -53,9 +51,6 @@ class Laplace(BatchMethod[LaplaceConfig]):
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         from methods.parts.curvature.gauss_newton import measure_curvature
 
-        if not data.val_is_held_out:
-            train, val = data.train.cut(_REFIT_HELD_OUT, self.seed)
-            data = replace(data, train=train, val=val)
         trainer.run(self, data, mean_stage("map", self.network, trainer.epochs))
         data = self.network.embedded(data)
         self.double().requires_grad_(False)

@@ -1,5 +1,5 @@
 from search_spaces.catalog import register
-from search_spaces.space import Config, Range, Shape, tunable
+from search_spaces.space import Choices, Config, Shape, tunable
 
 _MOST_FEATURES = 5000
 
@@ -12,7 +12,7 @@ class LinearConfig(Config):
 
     prior_scale: float | None = tunable(
         None,
-        Range(0.01, 100.0, log=True),
+        Choices(None, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 100.0),
         "The prior std of each slope, as a multiple of the noise std. None: by the marginal likelihood.",
         gt=0,
     )

@@ -37,8 +37,6 @@ class TrialPlan:
     score_to_beat: float | None = None
     threads: int | None = None
     abstain_above: float | None = None
-    # Train one model on the train and val rows together.
-    refit: bool = False
     precision: Precision = "float32"
     # Correct the model's distributions on the validation rows, and score it so corrected.
     calibrate: bool = False

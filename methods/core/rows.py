@@ -117,8 +117,6 @@ class TrialData:
     folds: NDArray[np.int64] | None = field(default=None, kw_only=True)
     # Given only for forward folds, which are numbered from the latest: the val rows of `final_split`.
     stops_final: NDArray[np.bool_] | None = field(default=None, kw_only=True)
-    # False in a refit. A method that calibrates on the val rows must then hold out its own.
-    val_is_held_out: bool = field(default=True, kw_only=True)
     # The features whose noise is known. If there are any, the rows have an `x_std`.
     noisy: tuple[int, ...] = field(default=(), kw_only=True)
     # How that noise is carried through a method that does not account for it.
@@ -161,9 +159,3 @@ class TrialData:
     def _split(self, trains: NDArray[np.bool_], validates: NDArray[np.bool_]) -> "TrialData":
         rows = self.train.join(self.val)
         return replace(self, train=rows.take(trains), val=rows.take(validates), folds=None, stops_final=None)
-
-    def for_refit(self) -> "TrialData":
-        """Train on the validation rows too. Their scores then flatter the model, and are not reported."""
-        return replace(
-            self, train=self.train.join(self.val), folds=None, stops_final=None, val_is_held_out=False
-        )

@@ -67,9 +67,7 @@ def cross_validate(method_class: type[Method], config: Config, data: TrialData, 
     checkpoints, models = first.checkpoints, []
     finished = checkpoints.finished_folds
     resumed_folds = len(finished)
-    data = data.for_refit() if first.plan.refit else data
-    calibrates = first.plan.calibrate and data.val_is_held_out
-    validation = CalibratedValidation(data) if calibrates else RawValidation(data)
+    validation = CalibratedValidation(data) if first.plan.calibrate else RawValidation(data)
     final = data.final_split()
     for number, fold in enumerate(itertools.chain(data.cv_splits(), [final] if final else [])):
         trainer = first.for_fold(number)

@@ -13,7 +13,7 @@ from sweep.common.errors import SweepError
 from sweep.common.signals import interrupting_signals
 from sweep.planning.plan import Plan
 from sweep.results.best_models import new_best_model, settle_model
-from sweep.results.damage import is_whole_model, mend_tables
+from sweep.results.damage import has_whole_refit, is_whole_model, mend_tables
 from sweep.results.folder import open_ledger
 from sweep.results.ledger import STACK, Ledger
 from sweep.results.row_scores import is_scored, write_slices
@@ -124,24 +124,19 @@ class _Driver:
                 self._screen.pass_on(caught, f"{method}: ")
 
     def _retrain(self) -> None:
-        ledger, options = self._ledger, self._plan.options
-        had_refit = any(record.was_refitted for record in ledger.methods.values())
-        if (
-            had_refit
-            and not options.refit
-            and ledger.current_refit() is None
-            and (ledger.folder / "refit").exists()
-        ):
-            self._screen.warn("refit/ holds an earlier winner. Add --refit to train the present one.")
-        if options.repeats or options.refit:
-            from sweep.tuning.retraining import Retraining
+        plan, ledger = self._plan, self._ledger
+        if not (plan.options.repeats or plan.options.refit):
+            return
+        from sweep.tuning.retraining import Refit, Repeats
 
-            jobs = None
+        if plan.options.refit and ledger.ranking() and not has_whole_refit(ledger):
+            refit = None
             # It reads the winner's model, which may be past rebuilding.
             with noting_error(self._errors, "retraining", "its start"):
-                jobs = Retraining(self._plan, ledger, self._screen.say)
-            if jobs:
-                self._executor.run(IsolatedJobs(jobs))
+                refit = Refit(plan, ledger, self._screen.say)
+            if refit:
+                self._executor.run(IsolatedJobs(refit), data=refit.data)
+        self._executor.run(IsolatedJobs(Repeats(plan, ledger, self._screen.say)))
 
 
 def run_sweep(plan: Plan, folder: Path, screen: Screen) -> dict[str, Any]:

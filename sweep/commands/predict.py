@@ -41,7 +41,7 @@ def predict(
         folder: A sweep's folder, or a model's.
         data: The table. Its features are matched by name.
         output: The file to write: .csv, .tsv, .csv.gz, .parquet or .xlsx.
-        method: Which of the sweep's models to use. Default: the winner.
+        method: Use this method's tuned model. Default: the refit if there is one, or else the winner.
         level: The probability between `lower` and `upper`.
         quantiles: Adds a column for each, as 0.1,0.5.
         exceeds: Adds the chance that the target is above each value, as 34,64.

@@ -57,6 +57,18 @@ def default_folds(block: NDArray[np.intp], forward: bool) -> Folds | None:
     return None
 
 
+def refit_folds(block: NDArray[np.intp], most: int, forward: bool) -> Folds:
+    """As many as the groups allow, up to `most`."""
+    for count in range(most, 1, -1):
+        folds = _cut(block, count, forward)
+        if folds and folds.fewest_training_rows >= FEWEST_IN_SPLIT["train"]:
+            return folds
+    raise InputError(
+        f"--refit needs folds, and {len(block):,} rows in {block.max() + 1:,} set(s) that must stay together "
+        "are too few or too uneven for them. Add rows, or leave out --refit."
+    )
+
+
 def _cut(block: NDArray[np.intp], count: int, forward: bool) -> Folds | None:
     """Whole blocks, in folds of about equal size. None if some fold would lack rows."""
     sizes = np.bincount(block)

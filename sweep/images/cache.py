@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from sweep.common.errors import InputError
 from sweep.common.files import atomic_write
 from sweep.images.files import Frames, for_each_file
 from sweep.images.spec import ImageInput
-from sweep.images.storage import fetched
+from sweep.images.storage import fetched, upload
 
 _VALUES_AT_ONCE = 1 << 22
 
@@ -78,6 +78,13 @@ class WholeBank:
     def covering(self, count: int) -> "CachedBank | WholeBank":
         """No more than is needed for the first `count` images."""
         return self.tuning if count <= len(self.tuning.index) else self
+
+    def shared(self) -> "WholeBank":
+        """For workers that train on the held-out images too, which until then stay on this machine."""
+        storage = self.tuning.storage
+        if storage:
+            upload(self.held_out.path, storage)
+        return replace(self, held_out=replace(self.held_out, storage=storage))
 
     def pixels(self, numbers: NDArray[np.int64]) -> NDArray[np.float32]:
         count, shape = len(self.tuning.index), self.tuning.image.shape

@@ -81,7 +81,7 @@ class LaunchOptions(DataOptions):
     repeats: Annotated[int | None, flag(RESULTS, "N")] = Field(None, ge=1, le=1_000)
     """Retrain each chosen configuration with this many new seeds, and report the spread."""
     refit: Annotated[bool, flag(RESULTS)] = False
-    """Also save the winner retrained on the train and val rows, as refit/."""
+    """Retrain the winner on more rows, and predict with that. Under --time it learns the latest too."""
     stack: Annotated[bool, flag(RESULTS)] = False
     """Add the method `stack`: the best mixture of the chosen models."""
     abstain_above: Annotated[float | None, flag(RESULTS, "STD")] = Field(None, gt=0, allow_inf_nan=False)

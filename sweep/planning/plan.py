@@ -3,11 +3,11 @@
 import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from methods.core.metrics import METRICS, NOT_OBJECTIVES, POINT_METRICS
 from methods.core.plan import default_epochs
-from methods.core.rows import TrialData
 from search_spaces.catalog import all_methods
 from search_spaces.space import Choices, Shape
 from sweep.common.catalog import find_method
@@ -15,6 +15,7 @@ from sweep.common.errors import InputError, suggest
 from sweep.data.build import build_dataset
 from sweep.data.conventions import Conventions
 from sweep.data.dataset import Dataset
+from sweep.data.refit import for_refit
 from sweep.planning.options import LaunchOptions, parse_duration, split_commas
 from sweep.planning.ranges import MethodSpace, build_spaces
 from sweep.planning.tracking_uri import resolve_tracking_uri
@@ -79,9 +80,10 @@ class Plan:
         }
 
 
-def _largest_shape(dataset: TrialData, refit: bool) -> Shape:
+def _largest_shape(dataset: Dataset, refit: bool) -> Shape:
     """The most rows that any of the sweep's models trains on."""
-    splits = [dataset.for_refit()] if refit else [*dataset.cv_splits(), dataset.final_split()]
+    datasets = [dataset, for_refit(dataset)] if refit else [dataset]
+    splits = (split for data in datasets for split in chain(data.cv_splits(), [data.final_split()]))
     return replace(dataset.shape, rows=max(len(split.train) for split in splits if split))
 
 

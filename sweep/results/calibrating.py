@@ -1,9 +1,6 @@
 """Calibrating a saved model on a sweep's rows. A trial calibrates its own model; these do the rest."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-
-import numpy as np
 
 from methods.core.calibration.applying import UNCHANGED
 from methods.core.calibration.conformal import conformal_scores
@@ -59,23 +56,3 @@ def with_conformal(saved: SavedModel, dataset: Dataset) -> SavedModel:
         rows = dataset.calibration.standardised(dataset.target_scale)
         held_out = HeldOutForecasts.of([rows], [Predictor(saved, dataset.images).forecasts(rows)])
     return saved.model_copy(update={"conformal": conformal_scores(held_out, saved.calibration or UNCHANGED)})
-
-
-def calibrate_refit(refit: SavedModel, chosen: SavedModel, dataset: Dataset) -> SavedModel:
-    """`refit`, which trained on the validation rows too, with the calibration of the `chosen` model.
-
-    Its errors are taken to be those of one fold's model. Its own spread may differ from theirs merely
-    because it trained otherwise, so that is first brought to their size, on rows that both know.
-    """
-    calibration = chosen.calibration
-    if calibration:
-        rows = compared_rows([dataset.training])
-        before, after = (
-            np.median(Predictor(model, dataset.images).forecasts(rows).own_variance)
-            for model in (chosen, refit)
-        )
-        ratio = float(before / after) if before > 0 and after > 0 else 1.0
-        calibration = replace(calibration, scale=calibration.scale * ratio)
-    # Rows that were set aside are new to the refit too, and give it scores of its own.
-    scores = with_conformal(chosen, dataset).conformal if dataset.calibration is None else None
-    return with_conformal(refit.model_copy(update={"calibration": calibration, "conformal": scores}), dataset)

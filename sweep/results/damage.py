@@ -19,7 +19,9 @@ def is_whole_model(folder: Path) -> bool:
 
 
 def has_whole_refit(ledger: Ledger) -> bool:
-    return is_whole_model(ledger.folder / REFIT) and has_whole_scores(ledger.folder / REFIT)
+    """Of today's winner. One that has learnt from every row has no files of scores."""
+    scores, folder = (ledger.current_refit() or {}).get("scores"), ledger.folder / REFIT
+    return bool(scores and is_whole_model(folder) and (has_whole_scores(folder) or not any(scores.values())))
 
 
 def damage(ledger: Ledger) -> dict[str, str]:
@@ -32,7 +34,8 @@ def damage(ledger: Ledger) -> dict[str, str]:
         elif not has_whole_scores(ledger.folder / method):
             found[method] = "its files of scores are damaged or missing, so it is not compared or charted"
     refit = ledger.current_refit()
-    if refit and refit["scores"] and (ledger.folder / REFIT).exists() and not has_whole_refit(ledger):
+    is_expected = ledger.predicts_with() == REFIT or (ledger.folder / REFIT).exists()
+    if refit and refit["scores"] and is_expected and not has_whole_refit(ledger):
         found[REFIT] = "its files are damaged or missing"
     if lacks_slices(ledger):
         found["slices"] = "their file is damaged or missing"

@@ -5,6 +5,7 @@ from typing import Any
 
 from methods.core.metrics import INTERVAL_LEVEL
 from search_spaces.catalog import all_methods
+from sweep.common.own_files import REFIT
 from sweep.results.ledger import Ledger
 
 _FEW_TEST_ROWS = 100
@@ -14,6 +15,8 @@ _CONTENDERS = 5
 _CHANGED_BY_CONFORMAL = ("mace", "miscalibration_area", "interval_score")
 _EDGE = 0.02
 _FEWEST_STEPS = 4
+# A raw 90% interval that holds less than this share owes its coverage to calibration.
+_LEAST_RAW_COVERAGE = 0.75
 
 
 def _listed(names: list[str], others: int) -> str:
@@ -49,7 +52,19 @@ def verdict(summary: dict[str, Any]) -> list[str]:
             f"On the test rows, {winner} is clearly worse than {_listed(ahead, len(others))}; "
             "test rows never change the choice."
         )
-    return [*lines, "Validation scores flatter a winner, because they chose it. Quote the test scores."]
+    lines.append("Validation scores flatter a winner, because they chose it. Quote the test scores.")
+    return [*lines, _model_handed_over(summary)]
+
+
+def _model_handed_over(summary: dict[str, Any]) -> str:
+    winner, refit = summary["best_method"], summary.get("refit", {})
+    if summary["predicts_with"] != REFIT:
+        other = " --method refit gives the refit, which an earlier release made." if refit.get("test") else ""
+        return f"The folder predicts with the tuned {winner}.{other}"
+    found = f"The folder predicts with the refit of {winner}; --method {winner} gives the tuned one."
+    if refit["test"] is None:
+        found += " The refit has learnt from the latest rows too, so it has no test score of its own."
+    return found
 
 
 def _edge(value: Any, search: dict[str, Any]) -> str | None:
@@ -80,23 +95,74 @@ def _edges(ledger: Ledger, name: str) -> list[str]:
     return [f"{name}'s best trial sits on the edge of a range: {', '.join(found)}. --space can widen it."]
 
 
-def _under_coverage(summary: dict[str, Any], conformal: bool) -> list[str]:
-    shares = {}
-    for name, method in summary["methods"].items():
-        interval = (method["best"] or {}).get("coverage_interval")
-        if interval and interval["high"] < INTERVAL_LEVEL:
-            shares[name] = method["best"]["test"]["coverage"]
+def _under_covers(scored: dict[str, Any]) -> bool:
+    interval = scored.get("coverage_interval")
+    return bool(interval and interval["high"] < INTERVAL_LEVEL)
+
+
+def _percentages(shares: dict[str, float]) -> str:
+    return ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+
+
+def _noiseless(shares: dict[str, float]) -> str:
+    """A sentence on the methods among these whose raw intervals could not do better."""
+    names = [name for name, entry in all_methods().items() if entry.spread == "epistemic" and name in shares]
+    return f" By definition there is no noise term in {' or '.join(names)}." if names else ""
+
+
+def _is_calibrated(settings: dict[str, Any]) -> bool:
+    return bool(settings.get("conformal") or settings.get("calibrate") == "auto")
+
+
+def _under_coverage(summary: dict[str, Any], settings: dict[str, Any]) -> list[str]:
+    scored = {name: method["best"] or {} for name, method in summary["methods"].items()}
+    scored["the refit"] = summary.get("refit", {})
+    shares = {name: item["test"]["coverage"] for name, item in scored.items() if _under_covers(item)}
     if not shares:
         return []
-    listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
-    found = f"These 90% intervals under-cover the test rows: {listed}."
-    if conformal:
-        return [f"{found} The test rows may differ from the calibration rows."]
-    epistemic_only = [name for name, entry in all_methods().items() if entry.spread == "epistemic"]
-    noiseless = [name for name in epistemic_only if name in shares]
-    if noiseless:
-        found += f" By definition there is no noise term in {' or '.join(noiseless)}."
-    return [f"{found} --conformal recalibrates them."]
+    found = f"These 90% intervals under-cover the test rows: {_percentages(shares)}."
+    if not _is_calibrated(settings):
+        return [f"{found}{_noiseless(shares)} A new sweep with --calibrate auto corrects them."]
+    cause = "It may be chance. If rows share a site, batch or time, say so with --group or --time."
+    if settings.get("time"):
+        cause = "The errors may drift with time, so retrain often; --refit learns from the latest rows."
+    elif settings.get("group"):
+        cause = "The test groups may differ from the others, and only more groups can show by how much."
+    elif settings.get("split-column"):
+        cause = "The rows that are marked test may differ from the others."
+    return [f"{found} They were calibrated on other rows. {cause}"]
+
+
+def _raw_under_coverage(summary: dict[str, Any], settings: dict[str, Any]) -> list[str]:
+    """Calibration must not hide a method that is far too sure of itself."""
+    shares = {}
+    for name, method in summary["methods"].items():
+        best = method["best"] or {}
+        raw, interval = (best.get("test_raw") or {}).get("coverage"), best.get("coverage_interval")
+        if raw is not None and interval and raw < min(_LEAST_RAW_COVERAGE, interval["low"]):
+            shares[name] = raw
+    if not (shares and _is_calibrated(settings)):
+        return []
+    found = f"Before calibration, these 90% intervals held far too few test rows: {_percentages(shares)}."
+    return [found + _noiseless(shares)]
+
+
+def _refit_warnings(ledger: Ledger, summary: dict[str, Any]) -> list[str]:
+    refit, winner, metric = summary.get("refit"), summary["best_method"], summary["metric"]
+    if refit is None:
+        is_stale = any(item["scores"] for item in ledger.refits) and (ledger.folder / REFIT).exists()
+        advice = "refit/ holds an earlier winner, and is not used. Add --refit to train the present one."
+        return [advice] if is_stale else []
+    if refit.get("error"):
+        return [f"The refit failed, and the same command tries it again: {refit['error']}"]
+    versus = refit.get("versus_tuned")
+    if versus and versus["significant"] and (versus["difference"] > 0) != (metric == "r2"):
+        tuned = summary["methods"][winner]["best"]["test"][metric]
+        return [
+            f"On the test rows, the refit is clearly worse than the tuned {winner}: {metric} "
+            f"{refit['test'][metric]:.3g} against {tuned:.3g}. Test rows never change the choice."
+        ]
+    return []
 
 
 def _conformal_guarantee(settings: dict[str, Any]) -> list[str]:
@@ -111,7 +177,7 @@ def _conformal_guarantee(settings: dict[str, Any]) -> list[str]:
 
 
 def warnings(ledger: Ledger, summary: dict[str, Any]) -> list[str]:
-    found = _under_coverage(summary, bool(ledger.settings.get("conformal")))
+    found = _refit_warnings(ledger, summary) + _under_coverage(summary, ledger.settings)
     leakage_warnings = ledger.launch.get("suspicions", [])
     found += [*leakage_warnings, *_conformal_guarantee(ledger.settings)]
     rows, groups = summary["data"]["splits"]["test"], ledger.launch.get("test_groups", math.inf)
@@ -129,12 +195,6 @@ def warnings(ledger: Ledger, summary: dict[str, Any]) -> list[str]:
             )
     for name, error in summary["errors"].items():
         found.append(f"{name}: {error}. The command that launched the sweep rebuilds what it can.")
-    refit = summary.get("refit", {})
-    coverage = refit.get("test", {}).get("coverage")
-    standard_error = math.sqrt(INTERVAL_LEVEL * (1 - INTERVAL_LEVEL) / rows)
-    if coverage is not None and coverage < INTERVAL_LEVEL - 2 * standard_error:
-        found.append(f"The refit's 90% intervals under-cover: they hold {coverage:.0%} of the test rows.")
-    if refit.get("error"):
-        found.append(f"The refit failed: {refit['error']}")
+    found += _raw_under_coverage(summary, ledger.settings)
     # Most methods have some value at an edge, so only the contenders' are worth a line.
     return found + [line for name in ledger.ranking()[:_CONTENDERS] for line in _edges(ledger, name)]

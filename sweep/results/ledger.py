@@ -11,15 +11,22 @@ from typing import Any, Self
 
 from methods.core.metrics import as_loss
 from sweep.common.errors import InputError
-from sweep.common.own_files import LEDGER
+from sweep.common.own_files import LEDGER, REFIT
 from sweep.common.uris import redact
 from sweep.results.migration import FORMAT_1_DEFAULTS
 
 FORMAT = 2
 STACK = "stack"
 STATES = ("complete", "pruned", "failed")
+# The sets of scores that a model may have. `test_raw` is of the test rows, before any calibration.
+SCORED = ("val", "test", "test_raw", "ood")
 
 Metrics = dict[str, float | None]
+
+
+def raw_scores(scores: dict[str, Any]) -> Metrics | None:
+    """Format 1 stored none, and calibrated only under --conformal."""
+    return scores.get("test_raw") or scores.get("before_conformal", scores).get("test")
 
 
 @dataclass
@@ -65,7 +72,6 @@ class MethodRecord:
     # By permutation: how far each feature moves the mean and the std.
     importance: dict[str, dict[str, float]] | None = None
     retrained: list[dict[str, Any]] = field(default_factory=list)
-    was_refitted: bool = False
 
     @property
     def is_scored(self) -> bool:
@@ -92,7 +98,8 @@ class Ledger:
         self.grown_budget = 0
         # What went wrong after the last launch's search, by method.
         self.errors: dict[str, str] = {}
-        self._last_refit: dict[str, Any] | None = None
+        # In order. refit/ holds the last that has scores.
+        self.refits: list[dict[str, Any]] = []
         self.events = 0
         self.closed = False
         self._whole_bytes = 0
@@ -170,7 +177,13 @@ class Ledger:
     def current_refit(self) -> dict[str, Any] | None:
         """The last refit, if it is of today's winner."""
         retrained = [item for name in self.ranking()[:1] for item in self.methods[name].retrained]
-        return self._last_refit if any(item is self._last_refit for item in retrained) else None
+        return next((item for item in retrained if self.refits and item is self.refits[-1]), None)
+
+    def predicts_with(self) -> str | None:
+        """The model that the folder gives: "refit", or else the winner. Format 1 handed no refit over."""
+        if (self.current_refit() or {}).get("handed_over"):
+            return REFIT
+        return next(iter(self.ranking()), None)
 
     def beats_best(self, method: str, number: int, val: Metrics) -> bool:
         """Ties go to the earlier trial, so the order in which trials end does not matter."""
@@ -233,8 +246,11 @@ class Ledger:
             record.importance = fields["drivers"]
         elif event == "retrained":
             record.retrained.append(fields)
-            if fields["kind"] == "refit":
-                record.was_refitted, self._last_refit = True, fields
+            if fields["kind"] == REFIT:
+                fields["ended"] = moment
+                self.refits.append(fields)
+        elif event == "tracked_refit":
+            self.refits[-1] |= fields
         elif event == "tracked":
             record.trials[number].run_id = fields["run_id"]
             if "model_uri" in fields:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from sweep.common.errors import InputError, suggest
 from sweep.common.files import local_path
+from sweep.common.own_files import REFIT
 from sweep.models.saved_model import DESCRIPTION, SavedModel
 from sweep.results.ledger import LEDGER, Ledger
 
@@ -13,7 +14,10 @@ if TYPE_CHECKING:
 
 
 def load_model(path: str | Path, method: str | None = None) -> "Model":
-    """The model in a model's folder; or in a sweep's folder, `method`'s or else the winner's."""
+    """The model in a model's folder; or in a sweep's folder, its refit or else its winner.
+
+    `method` gives that method's tuned model.
+    """
     saved = read_model(path, method)
     # Only now, so that a wrong path does not wait for torch.
     from sweep.models.model import Model
@@ -43,7 +47,9 @@ def _folder_in_sweep(path: Path, method: str | None) -> Path:
     available = ledger.ranking()
     if not available:
         raise InputError(f"The sweep in {path} has no model yet. Run its command again to resume it.")
-    name = available[0] if method is None else method.strip().lower()
+    name = str(ledger.predicts_with()) if method is None else method.strip().lower()
+    if name == REFIT:
+        return _refit_folder(ledger)
     if name not in available:
         raise InputError(f"The sweep in {path} has no model of {method!r}. {suggest(name, available)}")
     if ledger.settings.get("conformal") and not ledger.methods[name].is_scored:
@@ -52,3 +58,13 @@ def _folder_in_sweep(path: Path, method: str | None) -> Path:
             "Run its command again to finish it."
         )
     return path / name / "model"
+
+
+def _refit_folder(ledger: Ledger) -> Path:
+    refit, folder = ledger.current_refit(), ledger.folder / REFIT
+    if not (refit and refit["scores"] and (folder / DESCRIPTION).is_file()):
+        raise InputError(
+            f"The sweep in {ledger.folder} has no refit of its winner in {REFIT}/. Run its command with "
+            f"--refit, or give --method {ledger.ranking()[0]} for the tuned model."
+        )
+    return folder

@@ -1,4 +1,4 @@
-"""The ledger as MLflow runs: a parent for each method, and a child for each trial.
+"""The ledger as MLflow runs: a parent for each method, a child for each trial, and a run for the refit.
 
 Runs are found again by their tags, so delivering twice stores nothing twice.
 Call `environment.prepare_for_mlflow` before importing this module.
@@ -18,8 +18,9 @@ from mlflow.entities import Metric, Param, RunTag
 
 from sweep.common.errors import SweepError
 from sweep.common.files import replace_file
+from sweep.common.own_files import REFIT
 from sweep.planning.tracking_uri import sqlite_path, sqlite_uri
-from sweep.results.ledger import Ledger, Trial
+from sweep.results.ledger import SCORED, Ledger, Trial, raw_scores
 from sweep.results.pyfunc import save_pyfunc
 
 # MLflow has no status for pruned.
@@ -29,6 +30,13 @@ _OPEN_ON_RUNS = {"mlflow.experimentKind": "custom_model_development"}
 _SWEEP_TAG, _KEY_TAG = "uqsweep.sweep_id", "uqsweep.key"
 # On a chosen run, until the last file of its model has arrived.
 _MODEL_MISSING_TAG = "uqsweep.model_missing"
+# "true" on the one run whose model the sweep's folder predicts with.
+_PREDICTS_TAG = "predicts"
+
+
+def _flat(scores: dict[str, Any]) -> dict[str, Any]:
+    scores = scores | {"test_raw": raw_scores(scores)}
+    return {f"{split}_{key}": value for split in SCORED for key, value in (scores.get(split) or {}).items()}
 
 
 def _create_database(path: Path) -> None:
@@ -53,6 +61,7 @@ class MlflowRuns:
         self._whole: set[str] = set()
         self._chosen: dict[str, str] = {}
         self._lacking_model: set[str] = set()
+        self._predicting: set[str] = set()
         # Neither MLflow's saving nor the filter on its warnings is safe in two threads.
         self._saving = threading.Lock()
         self.find_runs()
@@ -86,6 +95,8 @@ class MlflowRuns:
                     self._chosen[run.data.tags["method"]] = run.info.run_id
                 if run.data.tags.get(_MODEL_MISSING_TAG) == "true":
                     self._lacking_model.add(run.info.run_id)
+                if run.data.tags.get(_PREDICTS_TAG) == "true":
+                    self._predicting.add(run.info.run_id)
             if not (token := page.token):
                 return
 
@@ -149,11 +160,7 @@ class MlflowRuns:
         best = record.best
         assert best is not None
         run_id = self._run_ids[f"{method}/{best.number}"]
-        scores = {
-            f"{split}_{key}": value
-            for split in ("val", "test", "ood")
-            for key, value in record.scores.get(split, {}).items()
-        }
+        scores = _flat(record.scores)
         if self._chosen.get(method) != run_id:
             if method in self._chosen:
                 self._client.set_tag(self._chosen[method], "chosen", "false")
@@ -170,26 +177,75 @@ class MlflowRuns:
             max(trial.ended for other in self._ledger.methods.values() for trial in other.finished),
         )
 
-    def deliver_model(self, method: str, before_file: Callable[[int], None]) -> None:
-        """After `deliver_choice`. `before_file` is told the size of each file that is about to be sent."""
-        record, run_id = self._ledger.methods[method], self._chosen[method]
+    def deliver_refit(self) -> None:
+        """The refit that the folder predicts with. Each has a run of its own, which outlasts it."""
+        ledger, refit, key = self._ledger, self._ledger.refits[-1], self._refit_key
+        winner = ledger.ranking()[0]
+        best = ledger.methods[winner].best
+        assert best is not None
+        if key not in self._whole:
+            tags = {"refit_of": winner, "refit_of_trial": str(best.number), _MODEL_MISSING_TAG: "true"}
+            run_id = self._run(key, f"{REFIT}-{winner}", refit["ended"], tags)
+            self._lacking_model.add(run_id)
+            params = [Param(name, str(value)) for name, value in best.config.items()]
+            self._client.log_batch(run_id, params=params)
+            self._log(run_id, _flat(refit["scores"]), {}, refit["ended"])
+            self._client.set_terminated(run_id, "FINISHED", int(1000 * refit["ended"]))
+            self._whole.add(key)
+        if refit.get("run_id") != self._run_ids[key]:
+            ledger.append("tracked_refit", method=winner, trial=best.number, run_id=self._run_ids[key])
+
+    @property
+    def _refit_key(self) -> str:
+        return f"{REFIT}/{len(self._ledger.refits) - 1}"
+
+    def _run_of_model(self, name: str) -> str:
+        return self._run_ids[self._refit_key] if name == REFIT else self._chosen[name]
+
+    def mark_predicting(self, name: str) -> None:
+        """Move the tag to the run of this method's chosen trial, or of the refit."""
+        run_id = self._run_of_model(name)
+        for other in self._predicting - {run_id}:
+            self._client.set_tag(other, _PREDICTS_TAG, "false")
+        if run_id not in self._predicting:
+            self._client.set_tag(run_id, _PREDICTS_TAG, "true")
+        self._predicting = {run_id}
+
+    def deliver_model(self, name: str, before_file: Callable[[int], None]) -> None:
+        """A method's after `deliver_choice`, or the refit's after `deliver_refit`.
+
+        `before_file` is told the size of each file that is about to be sent.
+        """
+        ledger, run_id = self._ledger, self._run_of_model(name)
+        method = ledger.ranking()[0] if name == REFIT else name
+        record, model_uri = ledger.methods[method], f"runs:/{run_id}/model"
         assert record.best is not None
         if run_id in self._lacking_model:
-            with tempfile.TemporaryDirectory(prefix="uqsweep-") as scratch:
-                with self._saving, warnings.catch_warnings(action="ignore"):
-                    save_pyfunc(self._ledger.folder / method, Path(scratch, "model"))
-                files = [path for path in Path(scratch).rglob("*") if path.is_file()]
-                # MLmodel goes last, because it makes the folder a model.
-                for path in sorted(files, key=lambda path: path.name == "MLmodel"):
-                    before_file(path.stat().st_size)
-                    self._client.log_artifact(run_id, str(path), path.parent.relative_to(scratch).as_posix())
-            self._client.set_tag(run_id, _MODEL_MISSING_TAG, "false")
-            self._lacking_model.remove(run_id)
-        model_uri = f"runs:/{run_id}/model"
-        if record.model_uri != model_uri:
-            self._ledger.append(
-                "tracked", method=method, trial=record.best.number, run_id=run_id, model_uri=model_uri
-            )
+            folder = ledger.folder / REFIT if name == REFIT else ledger.folder / method / "model"
+            predictions = ledger.folder / name / "predictions.csv"
+            # A refit in time has no predictions of its own, and fills the winner's columns.
+            if not predictions.exists():
+                predictions = ledger.folder / method / "predictions.csv"
+            self._upload(run_id, folder, predictions, before_file)
+        event, known = "tracked", record.model_uri
+        if name == REFIT:
+            event, known = "tracked_refit", ledger.refits[-1].get("model_uri")
+        if known != model_uri:
+            ledger.append(event, method=method, trial=record.best.number, run_id=run_id, model_uri=model_uri)
+
+    def _upload(
+        self, run_id: str, folder: Path, predictions: Path, before_file: Callable[[int], None]
+    ) -> None:
+        with tempfile.TemporaryDirectory(prefix="uqsweep-") as scratch:
+            with self._saving, warnings.catch_warnings(action="ignore"):
+                save_pyfunc(folder, predictions, Path(scratch, "model"))
+            files = [path for path in Path(scratch).rglob("*") if path.is_file()]
+            # MLmodel goes last, because it makes the folder a model.
+            for path in sorted(files, key=lambda path: path.name == "MLmodel"):
+                before_file(path.stat().st_size)
+                self._client.log_artifact(run_id, str(path), path.parent.relative_to(scratch).as_posix())
+        self._client.set_tag(run_id, _MODEL_MISSING_TAG, "false")
+        self._lacking_model.remove(run_id)
 
     def end_parent(self, method: str, interrupted: bool) -> None:
         if method in self._run_ids:

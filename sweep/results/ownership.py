@@ -15,8 +15,7 @@ def owns_slices(ledger: Ledger) -> bool:
 
 
 def _owns_refit(ledger: Ledger) -> bool:
-    was_refitted = any(record.was_refitted for record in ledger.methods.values())
-    return was_refitted or REFIT in ledger.launch.get("owns", [])
+    return bool(ledger.refits) or REFIT in ledger.launch.get("owns", [])
 
 
 def owned_names(ledger: Ledger) -> list[str]:

@@ -12,14 +12,14 @@ from sweep.common.version import __version__
 from sweep.models.saved_model import PREDICTION_COLUMNS, SavedModel
 
 
-def save_pyfunc(method_folder: Path, destination: Path) -> None:
+def save_pyfunc(model_folder: Path, predictions: Path, destination: Path) -> None:
+    """The signature has the columns that `predictions`, a predictions.csv, fills."""
     import mlflow.pyfunc
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
     from mlflow.types.schema import AnyType
 
-    model_folder = method_folder / "model"
-    filled = pd.read_csv(method_folder / "predictions.csv", nrows=1).dropna(axis=1)
+    filled = pd.read_csv(predictions, nrows=1).dropna(axis=1)
     # MLflow refuses whole numbers for a `double` column. Our own reader checks the cells instead.
     inputs = [
         ColSpec(AnyType(), name) for name in SavedModel.read(model_folder).encoder_in_use.needed_columns

@@ -8,11 +8,19 @@ import pandas as pd
 
 from methods.core.metrics import INTERVAL_LEVEL, as_loss
 from sweep.common.files import replace_file
+from sweep.common.own_files import REFIT
 from sweep.results import findings
 from sweep.results.comparison import coverage_interval, paired_difference
 from sweep.results.damage import damage
-from sweep.results.ledger import STATES, Ledger, MethodRecord, Metrics
-from sweep.results.row_scores import is_scored, metrics_of, read_row_scores, read_slices
+from sweep.results.ledger import SCORED, STATES, Ledger, MethodRecord, Metrics, raw_scores
+from sweep.results.row_scores import (
+    has_whole_scores,
+    is_scored,
+    metrics_by_split,
+    metrics_of,
+    read_row_scores,
+    read_slices,
+)
 
 FORMAT = 1
 
@@ -68,7 +76,7 @@ def _method_summary(ledger: Ledger, name: str) -> dict[str, Any]:
         return found
     found["best"] = {"trial": best.number, "seed": best.seed, "config": best.config, "val": best.val}
     # Filled in once the model is scored.
-    found["best"]["test"] = None
+    found["best"] |= {"test": None, "test_raw": None}
     untuned = record.trials.get(0)
     if record.space and untuned and untuned.state == "complete":
         gain = untuned.loss(ledger.metric) - best.loss(ledger.metric)
@@ -94,7 +102,11 @@ def _add_held_out_results(ledger: Ledger, methods: dict[str, dict[str, Any]]) ->
         test = rows[rows["split"] == "test"]
         if rank == 0:
             winner_rows = test
-        method["best"] |= ledger.methods[name].scores | {"coverage_interval": coverage_interval(test)}
+        scores = ledger.methods[name].scores
+        method["best"] |= scores | {
+            "test_raw": raw_scores(scores),
+            "coverage_interval": coverage_interval(test),
+        }
         if winner_rows is not None:
             method["versus_best"] = paired_difference(test, winner_rows, ledger.metric)
         if not slices.empty:
@@ -105,6 +117,20 @@ def _add_held_out_results(ledger: Ledger, methods: dict[str, dict[str, Any]]) ->
                 }
                 for column, labels in slices.items()
             }
+
+
+def _refit_summary(ledger: Ledger, refit: dict[str, Any]) -> dict[str, Any]:
+    """Its `test` is None if it has learnt from the test rows."""
+    winner = ledger.ranking()[0]
+    found = {"method": winner} | (refit["scores"] or {"error": refit["error"]})
+    if found.get("test") and has_whole_scores(ledger.folder / REFIT) and is_scored(ledger, winner):
+        rows, tuned = (read_row_scores(ledger.folder, name) for name in (REFIT, winner))
+        # --abstain-above may have changed since.
+        found |= metrics_by_split(rows, ledger.launch.get("abstain_above"))
+        rows, tuned = (frame[frame["split"] == "test"] for frame in (rows, tuned))
+        found["coverage_interval"] = coverage_interval(rows)
+        found["versus_tuned"] = paired_difference(rows, tuned, ledger.metric)
+    return found
 
 
 def build_summary(ledger: Ledger) -> dict[str, Any]:
@@ -120,13 +146,14 @@ def build_summary(ledger: Ledger) -> dict[str, Any]:
         "metric": ledger.metric,
         "abstain_above": ledger.launch.get("abstain_above"),
         "best_method": ranking[0] if ranking else None,
+        "predicts_with": ledger.predicts_with(),
         "methods": methods,
         "skipped": ledger.launch.get("skipped", {}),
         "errors": ledger.errors | damage(ledger),
     }
     refit = ledger.current_refit()
     if refit:
-        summary["refit"] = {"method": ranking[0]} | (refit["scores"] or {"error": refit["error"]})
+        summary["refit"] = _refit_summary(ledger, refit)
     return summary | {"verdict": findings.verdict(summary), "warnings": findings.warnings(ledger, summary)}
 
 
@@ -136,6 +163,9 @@ def write_summary(ledger: Ledger, summary: dict[str, Any]) -> dict[str, Any]:
         record = ledger.methods[name]
         if record.best:
             method["best"] |= {"run_id": record.best.run_id, "model_uri": record.model_uri}
+    refit = ledger.current_refit()
+    if refit and summary["predicts_with"] == REFIT:
+        summary["refit"] |= {key: refit.get(key) for key in ("run_id", "model_uri")}
     text = json.dumps(summary, indent=2, allow_nan=False)
     replace_file(ledger.folder / "summary.json", text + "\n")
     return json.loads(text)
@@ -177,9 +207,7 @@ def leaderboard(summary: dict[str, Any]) -> pd.DataFrame:
     for name, standing in standings(summary).items():
         best = summary["methods"][name]["best"]
         scores = {
-            f"{split}_{key}": value
-            for split in ("val", "test", "ood")
-            for key, value in (best.get(split) or {}).items()
+            f"{split}_{key}": value for split in SCORED for key, value in (best.get(split) or {}).items()
         }
         rows.append({"method": name} | scores | standing)
     return pd.DataFrame(rows, columns=None if rows else ["method"])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from sweep.common.environment import prepare_for_mlflow
+from sweep.common.own_files import REFIT
 from sweep.common.uris import redact
 from sweep.results.ledger import Ledger
 from sweep.results.model_uploads import ModelUploads
@@ -31,7 +32,7 @@ class Tracker:
         self._last_progress = time.monotonic()
         self._problem: str | None = None
         self._complete = False
-        # The methods whose chosen run is in MLflow, ready for its model.
+        # The methods, and the refit, whose run is in MLflow and ready for its model.
         self._chosen: list[str] = []
 
     def start(self) -> None:
@@ -124,6 +125,9 @@ class Tracker:
                     self._last_progress = time.monotonic()
             with self._noting_failure():
                 runs.end_parent(method, interrupted)
+        if not interrupted:
+            with self._noting_failure():
+                self._hand_over(runs)
         if self._problem is None:
             self._complete = True
             return
@@ -132,6 +136,14 @@ class Tracker:
             runs.find_runs()
             for method in methods:
                 runs.end_parent(method, interrupted)
+
+    def _hand_over(self, runs: "MlflowRuns") -> None:
+        name = self._ledger.predicts_with()
+        if name == REFIT:
+            runs.deliver_refit()
+            self._chosen.insert(0, REFIT)
+        if name and name in self._chosen:
+            runs.mark_predicting(name)
 
     @contextlib.contextmanager
     def _noting_failure(self) -> Iterator[None]:

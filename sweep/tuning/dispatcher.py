@@ -166,7 +166,7 @@ class Dispatcher:
             if attempt.began is None or attempt.settled:
                 continue
             seconds = now - attempt.began
-            if self._plan.trial_timeout and seconds > self._plan.trial_timeout:
+            if self._plan.trial_timeout and seconds > self._plan.trial_timeout * attempt.job.length:
                 self.tune.kill(trial_id)
                 error = f"it timed out after {self._plan.options.trial_timeout} (--trial-timeout)"
                 self._finish(attempt, Outcome("failed", error=error, seconds=seconds))

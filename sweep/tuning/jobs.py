@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from methods.core.plan import Outcome, TrialPlan
+from methods.core.rows import TrialData
 from sweep.common.catalog import find_method
 from sweep.models.saved_model import Part, SavedModel
 from sweep.planning.plan import Plan
@@ -19,11 +20,14 @@ class Job:
     config: dict[str, Any]
     plan: TrialPlan
     prunable: bool = False
+    refit: bool = False
+    # How many times --trial-timeout it may take.
+    length: int = 1
 
     @property
     def key(self) -> str:
         """Tells it from every other job of the sweep."""
-        return f"{self.method}-{self.number}-{'refit' if self.plan.refit else self.plan.seed}"
+        return f"{self.method}-{self.number}-{'refit' if self.refit else self.plan.seed}"
 
     def __str__(self) -> str:
         return f"{self.method} trial {self.number}"
@@ -49,8 +53,10 @@ class JobSource(Protocol):
 
 
 class Executor(Protocol):
-    def run(self, jobs: JobSource, watch: Callable[[Running], None] = ...) -> None:
-        """Until no job is left. `watch` is called now and then."""
+    def run(
+        self, jobs: JobSource, watch: Callable[[Running], None] = ..., data: TrialData | None = None
+    ) -> None:
+        """Until no job is left. `watch` is called now and then. `data` takes the place of the plan's."""
 
     def close(self) -> None: ...
 

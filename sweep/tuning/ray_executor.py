@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
+from methods.core.rows import TrialData
 from sweep.common.errors import InputError
 from sweep.common.signals import interrupting_signals
 from sweep.planning.plan import Plan
@@ -28,7 +29,12 @@ class RayExecutor:
         self._ray = contextlib.ExitStack()
         self._scratch: Path | None = None
 
-    def run(self, jobs: JobSource, watch: Callable[[Running], None] = lambda _: None) -> None:
+    def run(
+        self,
+        jobs: JobSource,
+        watch: Callable[[Running], None] = lambda _: None,
+        data: TrialData | None = None,
+    ) -> None:
         plan = self._plan
         if not jobs.ready():
             return
@@ -49,7 +55,7 @@ class RayExecutor:
             self._ray.enter_context(interrupting_signals())
         dispatcher = Dispatcher(plan, jobs, self._checkpoints, self._scratch, self._say, watch, self._on_lull)
         with contextlib.closing(dispatcher):
-            run_tuner(dispatcher, plan.dataset.for_trials(), self._scratch)
+            run_tuner(dispatcher, data or plan.dataset.for_trials(), self._scratch)
 
     def close(self) -> None:
         self._ray.close()

@@ -2,69 +2,39 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from methods.core.plan import Outcome
+from methods.core.rows import TrialData
 from sweep.common.files import move_files
+from sweep.common.own_files import REFIT, SCORE_FILES
+from sweep.data.refit import for_refit
+from sweep.images.cache import WholeBank
 from sweep.models.saved_model import SavedModel
 from sweep.planning.plan import Plan
-from sweep.results.calibrating import calibrate_refit, with_conformal
-from sweep.results.damage import has_whole_refit
-from sweep.results.ledger import STACK, Ledger, Trial
-from sweep.results.row_scores import write_row_scores
-from sweep.results.scoring import score_model
+from sweep.results.calibrating import with_calibration, with_conformal
+from sweep.results.ledger import STACK, Ledger
+from sweep.results.row_scores import metrics_by_split, write_row_scores
+from sweep.results.scoring import score_model, score_rows
 from sweep.tuning.jobs import Job, saved_model, trial_plan
 
-REFIT = "refit"
 # Far from the trials' seeds, which count up from the first.
 _REPEAT_SEED_OFFSET = 100_000
 
 
-def _epochs_to_best(trial: Trial) -> int:
-    """A refit has no held-out rows to stop it, so it trains as long as the trial took to its best epoch."""
-    curve = next((points for key, points in trial.curves.items() if key.startswith("val_")), None)
-    if not curve:
-        return max(1, trial.epochs)
-    unvalidated_epochs_after = trial.epochs - curve[-1][0]
-    return min(curve, key=lambda point: point[1])[0] + unvalidated_epochs_after
+class _Retraining:
+    """A fixed list of jobs, none of which is pruned."""
 
-
-class Retraining:
     def __init__(self, plan: Plan, ledger: Ledger, say: Callable[[str], None]) -> None:
         self._plan, self._ledger, self._say = plan, ledger, say
-        self._refitted: dict[str, SavedModel] = {}
-        self._weights = self._winner_weights() if plan.options.refit else {}
-        self._waiting = [self._job(name, refit=True) for name in self._weights] + self._repeats()
+        self._waiting: list[Job] = []
 
-    def _winner_weights(self) -> dict[str, float]:
-        """The methods in the winner, with their weights; none if its refit stands already."""
-        ledger = self._ledger
-        weights: dict[str, float] = {}
-        refit = ledger.current_refit()
-        if ledger.ranking() and not (refit and refit["scores"] and has_whole_refit(ledger)):
-            for part in SavedModel.read(ledger.folder / ledger.ranking()[0] / "model").parts:
-                weights[part.method] = weights.get(part.method, 0.0) + part.weight
-        return weights
-
-    def _repeats(self) -> list[Job]:
-        jobs = []
-        for name in self._ledger.ranking():
-            done = {item["seed"] for item in self._ledger.methods[name].retrained if item["kind"] == "repeat"}
-            first = self._plan.first_seed + _REPEAT_SEED_OFFSET
-            seeds = range(first, first + (self._plan.options.repeats or 0))
-            jobs += [self._job(name, seed=seed) for seed in seeds if seed not in done and name != STACK]
-        return jobs
-
-    def _job(self, method: str, seed: int | None = None, refit: bool = False) -> Job:
+    def _job(self, method: str, seed: int | None = None) -> Job:
         best = self._ledger.methods[method].best
         assert best is not None
-        changes = {"refit": True, "early_stopping": False, "epochs": _epochs_to_best(best)} if refit else {}
-        return Job(
-            method,
-            best.number,
-            best.config,
-            trial_plan(self._plan, method, best.seed if seed is None else seed, **changes),
-        )
+        plan = trial_plan(self._plan, method, best.seed if seed is None else seed)
+        return Job(method, best.number, best.config, plan)
 
     def ready(self) -> dict[str, int]:
         return Counter(job.method for job in self._waiting)
@@ -80,42 +50,88 @@ class Retraining:
         self._waiting.remove(job)
         return job
 
+    def _announce(self, what: str, outcome: Outcome) -> None:
+        self._say(f"{what}: failed: {outcome.error}" if outcome.error else f"{what}: done")
+
+    def _record(self, kind: str, method: str, job: Job, **result: Any) -> None:
+        best = self._ledger.methods[method].best
+        assert best is not None
+        result = {"scores": None, "error": None} | result
+        self._ledger.append(
+            "retrained", method=method, trial=best.number, kind=kind, seed=job.plan.seed, **result
+        )
+
+
+class Repeats(_Retraining):
+    def __init__(self, plan: Plan, ledger: Ledger, say: Callable[[str], None]) -> None:
+        super().__init__(plan, ledger, say)
+        first = plan.first_seed + _REPEAT_SEED_OFFSET
+        seeds = range(first, first + (plan.options.repeats or 0))
+        for name in ledger.ranking():
+            done = {item["seed"] for item in ledger.methods[name].retrained if item["kind"] == "repeat"}
+            self._waiting += [self._job(name, seed) for seed in seeds if seed not in done and name != STACK]
+
     def finish(self, job: Job, outcome: Outcome) -> None:
-        what = "refit" if job.plan.refit else f"repeat with seed {job.plan.seed}"
-        self._say(f"{job.method} {what}: {f'failed: {outcome.error}' if outcome.error else 'done'}")
-        if job.plan.refit:
-            self._finish_refit(job, outcome)
-            return
+        self._announce(f"{job.method} repeat with seed {job.plan.seed}", outcome)
         scores = None
         if outcome.models:
             dataset = self._plan.dataset
             model = with_conformal(saved_model(self._plan, job, outcome), dataset)
             _, scores = score_model(model, dataset, self._plan.abstain_above)
-        self._record("repeat", job.method, job.plan.seed, scores, outcome.error)
+        self._record("repeat", job.method, job, scores=scores, error=outcome.error)
 
-    def _finish_refit(self, job: Job, outcome: Outcome) -> None:
-        winner, dataset = self._ledger.ranking()[0], self._plan.dataset
+
+class Refit(_Retraining):
+    """A job for each method in the winner. They run on `data`, and not on the trials' rows."""
+
+    def __init__(self, plan: Plan, ledger: Ledger, say: Callable[[str], None]) -> None:
+        super().__init__(replace(plan, dataset=for_refit(plan.dataset)), ledger, say)
+        self._winner = ledger.ranking()[0]
+        self._weights: dict[str, float] = {}
+        for part in SavedModel.read(ledger.folder / self._winner / "model").parts:
+            self._weights[part.method] = self._weights.get(part.method, 0.0) + part.weight
+        self._refitted: dict[str, SavedModel] = {}
+        dataset = self._plan.dataset
+        assert dataset.folds is not None
+        models = int(dataset.folds.max()) + 1 + (dataset.stops_final is not None)
+        self._waiting = [replace(self._job(name), refit=True, length=models) for name in self._weights]
+
+    @property
+    def data(self) -> TrialData:
+        data = self._plan.dataset.for_trials()
+        return replace(data, images=data.images.shared()) if isinstance(data.images, WholeBank) else data
+
+    def finish(self, job: Job, outcome: Outcome) -> None:
+        self._announce(f"{job.method} refit", outcome)
         if not outcome.models:
-            self._record(REFIT, winner, job.plan.seed, None, outcome.error)
+            self._record(REFIT, self._winner, job, error=outcome.error)
             return
         self._refitted[job.method] = saved_model(self._plan, job, outcome)
-        if self._refitted.keys() != self._weights.keys():
-            return
+        if self._refitted.keys() == self._weights.keys():
+            scores = self._save(self._model())
+            self._record(REFIT, self._winner, job, scores=scores, handed_over=True)
+
+    def _model(self) -> SavedModel:
+        dataset = self._plan.dataset
+        if self._winner != STACK:
+            return with_conformal(self._refitted[self._winner], dataset)
         members = [(self._refitted[name], weight) for name, weight in self._weights.items()]
-        chosen = SavedModel.read(self._ledger.folder / winner / "model")
-        model = calibrate_refit(SavedModel.mixture(winner, members), chosen, dataset)
-        rows, scores = score_model(model, dataset, self._plan.abstain_above, splits=("test", "ood"))
+        return with_conformal(with_calibration(SavedModel.mixture(STACK, members), dataset), dataset)
+
+    def _save(self, model: SavedModel) -> dict[str, Any]:
+        """Write refit/, and give its scores on the rows that it has not seen. In time, no test row is one."""
+        dataset, abstain_above = self._plan.dataset, self._plan.abstain_above
         staged, folder = self._ledger.folder / f".{REFIT}", self._ledger.folder / REFIT
         model.write(staged)
-        write_row_scores(staged, rows)
+        scores: dict[str, Any] = {"test": None}
+        if "test" in dataset.held_out:
+            rows, scores = score_model(model, dataset, abstain_above, splits=("test", "ood"))
+            write_row_scores(staged, rows)
+        elif "ood" in dataset.held_out:
+            rows = score_rows(model, dataset, splits=("ood",))
+            scores |= metrics_by_split(rows, abstain_above)
+            write_row_scores(staged, rows)
+        for name in SCORE_FILES:
+            (folder / name).unlink(missing_ok=True)
         move_files(staged, folder)
-        self._record(REFIT, winner, job.plan.seed, scores, None)
-
-    def _record(
-        self, kind: str, method: str, seed: int, scores: dict[str, Any] | None, error: str | None
-    ) -> None:
-        best = self._ledger.methods[method].best
-        assert best is not None
-        self._ledger.append(
-            "retrained", method=method, trial=best.number, kind=kind, seed=seed, scores=scores, error=error
-        )
+        return scores

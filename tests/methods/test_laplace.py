@@ -4,7 +4,7 @@ import torch
 from laplace import Laplace as LaplaceTorch
 from torch.utils.data import DataLoader, TensorDataset
 
-from methods.core.testing import MethodContract, as_trial_data, fit_method
+from methods.core.testing import MethodContract, fit_method
 from search_spaces.laplace import LaplaceConfig
 from search_spaces.space import Shape
 
@@ -116,10 +116,3 @@ def test_an_impossible_choice_names_the_alternative(pins, words):
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_cosines_noise_is_found_and_epistemic_std_grows_outside(seed, assert_told_apart):
     assert_told_apart("laplace", 300, seed)
-
-
-def test_a_refit_fits_the_noise_on_rows_that_it_did_not_train_on():
-    rng = np.random.default_rng(0)
-    data = as_trial_data(rng.normal(size=(200, 20)), rng.normal(size=200)).for_refit()
-    fitted = fit_method("laplace", data, 60, stochastic_layers="last")
-    assert fitted.predict(rng.normal(size=(5, 20)))["aleatoric_std"].min() > 0.6

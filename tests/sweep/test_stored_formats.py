@@ -178,3 +178,15 @@ def test_a_new_setting_begins_a_new_sweep_with_todays_defaults(stored, inline_sw
         inline_sweep(**flags)
     shutil.move("out", "sweeps/table-y")
     assert inline_sweep(**flags | {"out": None}).folder == Path("sweeps/table-y-2")
+
+
+def test_a_stored_refit_is_not_handed_over_even_by_a_resume(
+    workdir, inline_sweep, without_report, monkeypatch
+):
+    monkeypatch.setattr("sweep.results.tracker.Tracker._deliver", lambda tracker, last_round: None)
+    stored = Stored("format-1-time")
+    winner, rows = stored.summary["best_method"], pd.read_csv("table.csv").head()
+    before = {name: sweep.load_model(f"out/{name}").predict(rows) for name in (winner, "refit")}
+    assert inline_sweep(**stored.flags).summary["predicts_with"] == winner
+    pd.testing.assert_frame_equal(sweep.load_model("out").predict(rows), before[winner])
+    pd.testing.assert_frame_equal(sweep.load_model("out", "refit").predict(rows), before["refit"])

@@ -25,7 +25,7 @@ def conformal(summary: dict[str, Any]) -> Section | None:
     ]
     return _section(
         "Conformal",
-        "Recalibrating on rows that neither trained nor tuned should bring the test coverage near 90%, "
+        "Conformal intervals, set on rows that the model did not train on, should hold near 90%, "
         "and the width shows the price.",
         Table(["before → after", *map(metric_title, keys)], rows),
     )
@@ -56,16 +56,23 @@ def repeats(summary: dict[str, Any]) -> Section | None:
 
 def refit(summary: dict[str, Any]) -> Section | None:
     found = summary.get("refit", {})
-    if "test" not in found:
+    if not found.get("test"):
         return None
     keys = list(dict.fromkeys([summary["metric"], "rmse", "nll", "coverage", "interval_width"]))
-    sides = {"as chosen": summary["methods"][found["method"]]["best"]["test"], "refitted": found["test"]}
-    rows = [[side, *(metric_text(scores, key) for key in keys)] for side, scores in sides.items()]
+    sides = {"tuned": summary["methods"][found["method"]]["best"], "refit": found}
+    rows = [
+        [
+            name,
+            *(metric_text(side["test"], key) for key in keys),
+            metric_text(side.get("test_raw"), "coverage"),
+        ]
+        for name, side in sides.items()
+    ]
     return _section(
         "Refit",
-        "The winner is retrained on the training and validation rows together, saved as refit/, "
-        "and scored on the same test rows.",
-        Table([found["method"], *map(metric_title, keys)], rows),
+        "The winner is retrained on the training and validation rows, saved as refit/, and scored on the "
+        "same test rows. Every other section is of the tuned models.",
+        Table([found["method"], *map(metric_title, keys), "raw coverage"], rows),
     )
 
 

@@ -53,21 +53,28 @@ def _every_metric(methods: dict[str, Method], split: str, title: str) -> list[Gr
     keys = list(dict.fromkeys(key for found in scores.values() for key in found))
     rows = [[name, *(metric_text(found, key) for key in keys)] for name, found in scores.items()]
     table = Table(["method", *map(metric_title, keys)], rows)
-    return [Group(table, toggle=f"Every metric on the {title} rows")] if rows else []
+    return [Group(table, toggle=f"Every metric on the {title}")] if rows else []
 
 
 def leaderboard(summary: dict[str, Any]) -> Section | None:
     methods, metric, winner = ranked_methods(summary), summary["metric"], summary["best_method"]
     scale, title = _difference_scale(methods), metric_title(metric)
     others = [key for key in ("rmse", "nll") if key != metric]
-    header = ["method", f"test {title}", "difference from the winner", "90% coverage", f"val {title}"]
-    header += [*(f"test {metric_title(key)}" for key in others), "tuning gain", "trials", "cost"]
+    header = ["method", f"test {title}", "difference from the winner", "90% coverage", "raw coverage"]
+    header += [
+        f"val {title}",
+        *(f"test {metric_title(key)}" for key in others),
+        "tuning gain",
+        "trials",
+        "cost",
+    ]
     rows = [
         [
             name,
             metric_text(method["best"]["test"], metric),
             "winner" if name == winner else _versus_best(method, scale),
             _coverage_gauge(method["best"]),
+            metric_text(method["best"]["test_raw"], "coverage"),
             metric_text(method["best"]["val"], metric),
             *(metric_text(method["best"]["test"], key) for key in others),
             gain_text(method, metric),
@@ -80,7 +87,8 @@ def leaderboard(summary: dict[str, Any]) -> Section | None:
         return None
     note = (
         "Brackets and whiskers are 95% intervals, differences are paired on the same test rows, and an "
-        "arrowhead is off the scale. Tuning gain is the validation gain over the untuned defaults. "
+        "arrowhead is off the scale. Raw coverage is the method's own, before any calibration. "
+        "Tuning gain is the validation gain over the untuned defaults. "
         "Cost is the time of all the method's trials."
     )
     return Section(
@@ -89,7 +97,8 @@ def leaderboard(summary: dict[str, Any]) -> Section | None:
         "and a star marks a clear difference from the upright line, which is the winner or 90%.",
         [
             Group(Table(header, rows, prose=(2, 3), highlight=winner), note=note),
-            *_every_metric(methods, "test", "test"),
-            *_every_metric(methods, "val", "validation"),
+            *_every_metric(methods, "test", "test rows"),
+            *_every_metric(methods, "test_raw", "test rows, before calibration"),
+            *_every_metric(methods, "val", "validation rows"),
         ],
     )

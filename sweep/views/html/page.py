@@ -6,6 +6,7 @@ import jinja2
 import numpy as np
 
 from sweep.common.files import replace_file
+from sweep.common.own_files import REFIT
 from sweep.common.version import __version__
 from sweep.results.ledger import Ledger
 from sweep.results.summary import ranked_methods, winner_test_scores
@@ -16,7 +17,7 @@ from sweep.views.html.search import search_sections
 from sweep.views.text import metric_text, metric_title
 
 _SHOWN_SETTINGS = (
-    "group", "time", "split-column", "folds", "target-transform", "min-target",
+    "group", "time", "split-column", "folds", "calibrate", "target-transform", "min-target",
     "image-size", "frames", "frozen-backbone", "frozen-views", "epochs", "seed",
 )  # fmt: skip
 
@@ -37,9 +38,15 @@ def unfinished_notice(ledger: Ledger, summary: dict[str, Any]) -> str | None:
 
 
 def _headline_scores(summary: dict[str, Any]) -> dict[str, str]:
-    test = winner_test_scores(summary)
+    """Of the model that the folder predicts with. For a refit in time, the tuned model's stand in."""
+    is_refit = summary["predicts_with"] == REFIT
+    test, label = winner_test_scores(summary), "tuned model's test" if is_refit else "test"
+    if is_refit and summary["refit"]["test"]:
+        test, label = summary["refit"]["test"], "refit's test"
     keys = (summary["metric"], "rmse", "coverage", "interval_width")
-    return {metric_title(key): metric_text(test, key) for key in keys if test.get(key) is not None}
+    return {
+        f"{label} {metric_title(key)}": metric_text(test, key) for key in keys if test.get(key) is not None
+    }
 
 
 def write_report(ledger: Ledger, summary: dict[str, Any]) -> None:

@@ -27,6 +27,11 @@ def _coverage(best: dict[str, Any]) -> str:
     return f"{best['test']['coverage']:.0%} [{100 * interval['low']:.0f}, {100 * interval['high']:.0f}]"
 
 
+def _raw_coverage(best: dict[str, Any]) -> str:
+    share = (best.get("test_raw") or {}).get("coverage")
+    return "-" if share is None else f"{share:.0%}"
+
+
 def _show_leaderboard(summary: dict[str, Any], screen: Screen) -> None:
     metric = summary["metric"]
     tested = list(dict.fromkeys([metric, "rmse", "nll"]))
@@ -37,16 +42,18 @@ def _show_leaderboard(summary: dict[str, Any], screen: Screen) -> None:
             *(number((method["best"]["test"] or {}).get(key)) for key in tested),
             "best " if name == summary["best_method"] else _versus_best(method["versus_best"]),
             _coverage(method["best"]),
+            _raw_coverage(method["best"]),
             gain_text(method, metric),
             duration(method["seconds"]),
         ]
         for name, method in ranked_methods(summary).items()
     ]
     header = ["method", f"val {metric}", *(f"test {key}" for key in tested)]
-    header += ["versus best ", "90% cover", "tuning", "cost"]
+    header += ["versus best ", "90% cover", "raw", "tuning", "cost"]
     optional = [name for name in ("test nll", "test rmse", "tuning", "cost") if name != f"test {metric}"]
     screen.table(header, rows, optional=optional)
-    screen.show("[ ]: 95% interval. *: a clear difference. tuning: validation gain over the defaults.", "dim")
+    screen.show("[ ]: 95% interval. *: a clear difference. raw: the cover before calibration.", "dim")
+    screen.show("tuning: validation gain over the defaults.", "dim")
 
 
 def _conformal_table(bests: dict[str, dict[str, Any]]) -> _Table:
@@ -89,8 +96,10 @@ def _further_tables(summary: dict[str, Any]) -> Iterator[_Table]:
     if front:
         rows = [[f"trial {point['trial']}", *map(number, point["val"].values())] for point in front]
         yield [f"{winner}'s Pareto front", *(f"val {key}" for key in front[0]["val"])], rows
-    if "test" in summary.get("refit", {}):
-        yield ["refit/ on test rows", *columns], [row(winner, summary["refit"]["test"])]
+    if summary.get("refit", {}).get("test") and winner in bests:
+        sides = {"tuned": bests[winner], "refit": summary["refit"]}
+        rows = [[*row(name, side["test"]), _raw_coverage(side)] for name, side in sides.items()]
+        yield [f"{winner} on test rows", *columns, "raw"], rows
 
 
 def _show_details(summary: dict[str, Any], screen: Screen) -> None:

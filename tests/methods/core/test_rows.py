@@ -7,15 +7,16 @@ from methods.core.rows import Rows, TargetScale, TrialData
 NUMBERS = np.arange(12)
 COLUMN = NUMBERS[:, None].astype(np.float32)
 # Every field of a row holds the row's number.
-ROWS = Rows(COLUMN, 1.0 * NUMBERS, NUMBERS, COLUMN, NUMBERS, 1.0 * NUMBERS, 1.0 * NUMBERS)
+ROWS = Rows(
+    COLUMN, 1.0 * NUMBERS, NUMBERS, COLUMN, NUMBERS, 1.0 * NUMBERS, 1.0 * NUMBERS, COLUMN, 1.0 * NUMBERS
+)
 
 
-def test_a_rows_fields_stay_together_through_cuts_folds_and_refits():
+def test_a_rows_fields_stay_together_through_cuts_and_folds():
     data = TrialData(*ROWS.cut(0.3, seed=0), TargetScale(), folds=NUMBERS % 3)
-    for split in [*data.cv_splits(), data.for_refit()]:
+    for split in data.cv_splits():
         for rows in (split.train, split.val):
             assert all(np.array_equal(values.ravel(), rows.y) for values in vars(rows).values())
-    assert sorted(data.for_refit().train.y) == list(NUMBERS)
 
 
 def test_an_index_for_each_model_gives_every_field_a_model_axis():

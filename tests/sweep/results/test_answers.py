@@ -207,7 +207,8 @@ def test_repeats_report_the_spread_and_refit_trains_on_more_rows(inline_sweep, t
     summary = inline_sweep(trials=1, repeats=3, refit=True).summary
     repeats = summary["methods"]["mve"]["repeats"]
     assert (len(set(repeats["seeds"])), repeats["test"]["crps"]["std"] > 0) == (3, True)
-    assert SavedModel.read(Path("out/refit")).parts[0].shape.rows == 210 + 45
+    # Each of the train and val rows trains nine of ten models.
+    assert sum(part.shape.rows for part in SavedModel.read(Path("out/refit")).parts) == 9 * (210 + 45)
     test = table.iloc[pd.read_csv("out/refit/predictions.csv").row]
     errors = sweep.load_model("out/refit").predict(test)["mean"] - test.y
     assert summary["refit"]["test"]["mae"] == pytest.approx(errors.abs().mean())

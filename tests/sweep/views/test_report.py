@@ -232,7 +232,7 @@ def test_conformal_stack_repeats_and_refit_show_their_figures(tmp_path):
     assert "mve 70.0% → 90.0%" in words(section(page, "conformal"))
     assert "mve 0.750 der 0.250" in words(section(page, "stack"))
     assert "mve 2 2.000 ± 1.4" in words(section(page, "repeats"))
-    assert re.search("as chosen 2.000 .* refitted 1.500", words(section(page, "refit")))
+    assert re.search("tuned 2.000 .* refit 1.500", words(section(page, "refit")))
     assert "There are no test scores yet for stack." in page
 
 
