@@ -17,7 +17,7 @@ from sweep.data.conventions import Conventions
 from sweep.data.dataset import Dataset, HeldOut
 from sweep.data.empty_cells import fit_plausible_values
 from sweep.data.encode import Encoder, Numeric
-from sweep.data.extremes import WIDEST_GAP
+from sweep.data.extremes import WIDEST_GAP, Fences
 from sweep.data.folds import MOST_ROWS_FOR_FOLDS, Folds, asked_folds, default_folds
 from sweep.data.groups import find_replicates, read_groups
 from sweep.data.image_column import find_image_column
@@ -119,6 +119,7 @@ def build_dataset(
             "Choose a --target that varies."
         )
     point_out_sentinels(table, target, y[train])
+    _point_out_far_targets(table, target, y, train)
     if options.propagation and not stds:
         raise InputError("--propagation has no noise to propagate. Add --input-std, such as depth=0.5.")
     features, roles = fit_features(table, options, train, stds, conventions)
@@ -245,6 +246,17 @@ def _read_target(table: Table, name: str) -> NDArray[np.float64]:
             "Regression predicts numbers: choose a numeric --target."
         )
     return table.numbers(name)
+
+
+def _point_out_far_targets(table: Table, name: str, y: NDArray[np.float64], train: NDArray[np.intp]) -> None:
+    fences = Fences.fit(y[train])
+    if fences:
+        row = train[fences.excludes(y[train])][0]
+        cell = table.column(name).text[row]
+        table.note(
+            f"The target {name!r} has {cell!r} at {table.place(row)}, so far from the rest that it will "
+            f"rule every fit. If it marks an empty cell, give --missing {cell}."
+        )
 
 
 def _check_transform(

@@ -71,6 +71,8 @@ def parse(text: pd.Series, order: str | None) -> NDArray[np.float64]:
 
 def with_separators(text: pd.Series) -> pd.Series:
     """20240131:0630 as 2024-01-31 06:30:00, and GMT+9, whose sign pandas would reverse, as +9."""
+    if not matches(text, r"\d{8}\D.*|.*(?:UTC|GMT)[-+].*").any():
+        return text
     text = text.str.replace(_COMPACT, r"\1-\2-\3 \4:\5:\6", regex=True)
     text = text.str.replace(r"(:\d\d):($|[^\d])", r"\1:00\2", regex=True)
     return text.str.replace(r"(?:UTC|GMT)([-+])", r"\1", regex=True)

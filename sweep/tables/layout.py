@@ -197,11 +197,13 @@ def _find_header(sample: list[Row], shape: _Shape, expected: Sequence[str]) -> R
 
 
 def _cannot_be_data(rows: list[Row], at: int, shape: _Shape) -> bool:
-    """Of a seeming footer: it has a word where numbers belong, reads as prose, or is short and set apart."""
+    """Of a seeming footer: it has a word where numbers belong, is prose or a rule, or is set apart."""
     row = rows[at]
     is_prose = ":" in row.filled[0] or (len(row.filled) == 1 and len(row.filled[0].split()) > 3)
+    is_rule = len(row.filled) == 1 and not any(map(str.isalnum, row.filled[0]))
     is_apart = len(row.cells) < shape.length and not row.follows(rows[at - 1])
-    return shape.count(row, "word") > 0 or is_prose or is_apart
+    is_stray = row.line > rows[at - 1].line + _SAMPLE
+    return shape.count(row, "word") > 0 or is_prose or is_rule or is_apart or is_stray
 
 
 def _is_footer(rows: list[Row], at: int, shape: _Shape) -> bool:

@@ -54,3 +54,8 @@ def test_rounding_is_no_variation():
         assert load_data(with_cells([]).assign(b=noise), target="y").encoder.feature_names == ["a"]
     for signal in (1e-19 * A, 1 + 1e-10 * A, 2.0**52 + A.round(), 52.52 + 1e-6 * A.round()):
         assert not is_constant(signal)
+
+
+def test_a_far_target_is_pointed_out():
+    notes = load_data(with_cells([1e20] * 9), target="a").notes
+    assert any("--missing 1e+20" in note for note in notes)

@@ -128,3 +128,21 @@ def test_score_takes_intervals_alone_and_names_a_bad_row(cli, tmp_path):
     path.write_text("y,mean,std,lower,upper\n1,1,1,-inf,inf\n2,2,-1,-inf,inf\n")
     status, _, error = cli("score", path)
     assert (status, "std is negative" in error) == (2, True)
+
+
+def test_every_row_gets_a_prediction_and_no_cell_becomes_a_formula(workdir, cli, table):
+    model = sweep.fit("linear", table, target="y", folds=1)
+    model.save("model")
+    Path("new.csv").write_text("=note,a,b,kind\n@SUM(1),-1,2,red\n,,,\nGood,0,4,blue\nAverage,-0.5,3,red\n")
+    assert cli("predict", "model", "--data", "new.csv", "--output", "p.csv")[0] == 0
+    written = pd.read_csv("p.csv")
+    assert written["'=note"].fillna("").tolist() == ["'@SUM(1)", "", "Good", "Average"]
+    np.testing.assert_array_equal(written["a"], [-1, np.nan, 0, -0.5])
+    for rows in ("new.csv", pd.read_csv("new.csv")):
+        np.testing.assert_allclose(model.predict(rows)["mean"], written["mean"])
+
+
+def test_score_refuses_columns_in_different_units(workdir, cli):
+    Path("s.csv").write_text("y,lower,upper\n5 kg,4000 g,6000 g\n6 kg,5000 g,7000 g\n")
+    status, _, error = cli("score", "s.csv")
+    assert (status, "differ in their units" in error) == (2, True)

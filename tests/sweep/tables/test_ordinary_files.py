@@ -78,6 +78,7 @@ OWED = {
     "grade\ta\tb\r\nPoor\t1\t2\r\n\t\t\r\nGood\t\t\r\n": [2, 3, 4],
     "grade,a,b\nPoor,1,2\nFair,1,2\nFine,1,2\nGood\n": [2, 3, 4, 5],
     "grade,a,b\n,,\n": [2],
+    "grade,a,b\nPoor,1,2\nFair,1,2\nGood,3,4\n=====\n": [2, 3, 4],
     "Title,,\n,,\ngrade,a,b\nPoor,1,2\nGood,3,4\nFair,3,4\n,,\nSource: us,,\n,,\n": [4, 5, 6],
     "n,a,b\n1,1,2\n2,3,4\n3,3,4\nTotal,7,10\n": [2, 3, 4],
     'a\n1\n\n3\n""\n\n': [2, 3, 4, 5],
