@@ -59,27 +59,35 @@ class Forecasts:
     def of(cls, predictive: Predictive) -> Self:
         """A point forecast is given a variance of 1, so that its conformal intervals have one width."""
         mean, variance = predictive.mean.numpy(force=True), predictive.variance.numpy(force=True)
+        parts = {name: part.numpy(force=True) for name, part in predictive.parts.items()}
+        epistemic, propagated = parts.get("epistemic_variance"), parts.get("propagated_variance")
         quantiles = predictive.quantile_table(_SHAPE_LEVELS.tolist()).numpy(force=True).T
         lower, upper = quantiles[:, np.searchsorted(_SHAPE_LEVELS, [0.049, 0.949])].T
-        spread = np.minimum(np.sqrt(variance), _MOST_STD * (upper - lower) / (2 * ndtri(0.95)))
-        has_shape = spread > _LEAST_SPREAD
-        shape = (quantiles - mean[:, None]) / np.maximum(spread, _LEAST_SPREAD)[:, None]
-        shape = np.where(has_shape[:, None], shape, _SHAPE_PROBITS)
+        most = (_MOST_STD * (upper - lower) / (2 * ndtri(0.95))) ** 2
+        kept = np.minimum(most / np.maximum(variance, _LEAST_SPREAD**2), 1)
+        own = kept * (variance - or_zero(propagated)).clip(0)
+        epistemic = None if epistemic is None else kept * epistemic
 
-        kept = spread**2 / np.maximum(variance, _LEAST_SPREAD**2)
-        parts = {name: kept * part.numpy(force=True) for name, part in predictive.parts.items()}
-        epistemic, propagated = parts.get("epistemic_variance"), parts.get("propagated_variance")
-        rest = spread**2 - or_zero(epistemic) - or_zero(propagated)
-        aleatoric = rest.clip(0) if has_own_spread(predictive) else np.ones_like(mean)
+        spread = np.sqrt(own + or_zero(propagated))[:, None]
+        shape = (quantiles - mean[:, None]) / np.maximum(spread, _LEAST_SPREAD)
+        shape = np.where(spread > _LEAST_SPREAD, shape, _SHAPE_PROBITS)
+        aleatoric = (own - or_zero(epistemic)).clip(0) if has_own_spread(predictive) else np.ones_like(mean)
         return cls(mean, aleatoric, shape, epistemic, propagated)
 
     @classmethod
     def average(cls, members: Sequence[Self]) -> Self:
-        """Fold models as one. Averaging their quantiles, unlike mixing them, adds no width."""
+        """Fold models as one. Averaging their quantiles, unlike mixing them, adds no width.
+
+        Their own variances take the geometric mean, so that one model's wild variance does not spoil a row.
+        """
         if len(members) == 1:
             return members[0]
         columns = [member.columns() for member in members]
         averaged = {name: np.mean([own[name] for own in columns], 0) for name in columns[0]}
+        variances = np.maximum([member.own_variance for member in members], _LEAST_SPREAD**2)
+        to_geometric = np.exp(np.log(variances).mean(0)) / variances.mean(0)
+        for part in averaged.keys() & {"epistemic", "aleatoric"}:
+            averaged[part] *= to_geometric
         return cls(**averaged, disagreement=np.var([member.mean for member in members], 0))
 
     @classmethod

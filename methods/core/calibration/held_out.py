@@ -26,9 +26,6 @@ _PARTS = 5
 # Correlation within few sets is hard to see, so this many sets of identical rows are assumed beside them.
 _PRIOR_SETS = 2
 _FEWEST_INDEPENDENT_ROWS = 5
-# Turns the squared ratio of mean std to mean absolute error into one of variances, and allows for the fold
-# models agreeing more on rows that most of them trained on. See docs/calibration.md.
-_DISAGREEMENT_ON_NEW_ROWS = 1.1
 _LEAST_POOLING = 0.25
 
 
@@ -104,7 +101,9 @@ class HeldOutForecasts:
         rows = self._take(_spaced(len(self.y), _COMPARED_ROWS))
         std = Rescaled(rows.forecasts, calibration).std
         disagreement, error = fold_means.std(0) / std, np.abs(rows.y - rows.forecasts.mean) / std
-        share = _DISAGREEMENT_ON_NEW_ROWS * (disagreement.mean() / max(error.mean(), 1e-9)) ** 2
+        # As a ratio of variances this is about 1.4 times too high. That allows for the models agreeing more
+        # here, where most of them trained, than on new rows.
+        share = (disagreement.mean() / max(error.mean(), 1e-9)) ** 2
         return float(max(1 - 2 * share, _LEAST_POOLING))
 
     def cross_fitted(self) -> Iterator[tuple[Index, Calibration]]:

@@ -9,8 +9,8 @@ from methods.core.metrics import Column
 _DEGREES_OF_FREEDOM = 4
 # A Gaussian's variance, over the squared scale of the t that fits it best.
 _GAUSSIAN_OVER_T = 1.4
-# The offsets that are tried, as multiples of a typical row's own variance.
-_OFFSETS = np.geomspace(0.01, 30, 15)
+# The offsets that are tried run from far below a typical row's own variance to above both it and the errors.
+_OFFSETS, _LEAST_OFFSET, _MOST_OFFSET = 20, 0.01, 30
 # The prior std of log(scale). Without evidence, the model's own spread stays and an offset is added.
 _PRIOR_STD = 1.5
 _STEPS = 12
@@ -23,7 +23,11 @@ def fit_variance(forecasts: Forecasts, y: Column, independent_rows: float) -> tu
     some = slice(None, None, -(-len(y) // _MOST_ROWS))
     forecasts, df = forecasts.take(some), _DEGREES_OF_FREEDOM
     squared_errors = (y[some] - forecasts.mean) ** 2 + _LEAST_SQUARED_ERROR
-    offsets = _OFFSETS * (np.median(forecasts.own_variance) + 1e-6 * squared_errors.mean())
+    mean_squared_error = squared_errors.mean()
+    typical = np.median(forecasts.own_variance) + 1e-6 * mean_squared_error
+    offsets = np.geomspace(
+        _LEAST_OFFSET * typical, max(_MOST_OFFSET * typical, 3 * mean_squared_error), _OFFSETS
+    )
     own, propagated = forecasts.own_variance + offsets[:, None], or_zero(forecasts.propagated)
 
     scales = np.quantile(squared_errors / own, 0.7, axis=1, keepdims=True)
