@@ -26,6 +26,7 @@ nav:
       - Backbones: backbones.md
       - Uncertain inputs: uncertain-inputs.md
       - Running a sweep, and MLflow: sweeps.md
+      - Calibration: calibration.md
       - Comparing methods: comparing.md
       - The report: report.md
       - Predicting: predicting.md

@@ -1,6 +1,6 @@
 """An ensemble of mean networks (appendix, equations 16 and 17).
 
-The variance is the spread of the members' means. It has no noise term, so its intervals under-cover.
+The variance is the spread of the members' means. It has no noise term, so as published it under-covers.
 """
 
 from methods.core.backbones import Network, stacked

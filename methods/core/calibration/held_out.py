@@ -90,20 +90,21 @@ class HeldOutForecasts:
         found = with_incomplete_scale(found, rows.forecasts, rows.y, count)
         rescaled = Rescaled(rows.forecasts, found)
         scores, least_own_share = fit_shape(rescaled.score_of(rows.y), count), float(rescaled.own_share.min())
-        pooling = self._pooling(found, np.stack(fold_means)) if len(fold_means) else 1.0
+        error = np.mean(np.abs(rows.y - rows.forecasts.mean) / rescaled.std)
+        pooling = self._pooling(found, np.stack(fold_means), error) if len(fold_means) else 1.0
         return replace(found, scores=tuple(scores.tolist()), least_own_share=least_own_share, pooling=pooling)
 
-    def _pooling(self, calibration: Calibration, fold_means: Column) -> float:
+    def _pooling(self, calibration: Calibration, fold_means: Column, error: float) -> float:
         """Held-out errors are one model's. The average's squared error is less by their disagreement d.
 
         Each new row's own d is then added to its variance, so the mean of d comes off twice.
+        `error` is the mean absolute error, in corrected stds.
         """
-        rows = self._take(_spaced(len(self.y), _COMPARED_ROWS))
-        std = Rescaled(rows.forecasts, calibration).std
-        disagreement, error = fold_means.std(0) / std, np.abs(rows.y - rows.forecasts.mean) / std
+        compared = self.forecasts.take(_spaced(len(self.y), _COMPARED_ROWS))
+        disagreement = np.mean(fold_means.std(0) / Rescaled(compared, calibration).std)
         # As a ratio of variances this is about 1.4 times too high. That allows for the models agreeing more
         # here, where most of them trained, than on new rows.
-        share = (disagreement.mean() / max(error.mean(), 1e-9)) ** 2
+        share = (disagreement / max(error, 1e-9)) ** 2
         return float(max(1 - 2 * share, _LEAST_POOLING))
 
     def cross_fitted(self) -> Iterator[tuple[Index, Calibration]]:

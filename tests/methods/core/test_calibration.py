@@ -82,13 +82,13 @@ def test_every_figure_agrees_with_the_others(family, kind):
 
 
 @pytest.mark.parametrize("truth", [stats.norm(), stats.t(3), stats.expon(-1)], ids=["normal", "t", "skewed"])
-@pytest.mark.parametrize(("rows", "tolerance"), [(60, 0.02), (300, 0.01)])
-def test_each_tail_holds_on_average_over_calibration_sets(truth, rows, tolerance):
+@pytest.mark.parametrize(("rows", "tolerance", "far_tolerance"), [(60, 0.02, 0.008), (300, 0.01, 0.005)])
+def test_each_tail_holds_on_average_over_calibration_sets(truth, rows, tolerance, far_tolerance):
     rng, levels = np.random.default_rng(0), [0.005, 0.05, 0.25, 0.75, 0.95, 0.995]
     predictives = [calibrated(ONE_ROW, held_out(truth.rvs(rows, rng)).calibration()) for _ in range(100)]
     found = truth.cdf([p.quantile_table(levels)[:, 0].numpy() for p in predictives]).mean(0)
     np.testing.assert_allclose(found, levels, atol=tolerance)
-    assert found[-1] - found[0] == pytest.approx(0.99, abs=0.006)
+    assert found[-1] - found[0] == pytest.approx(0.99, abs=far_tolerance)
 
 
 def test_the_scale_and_the_offset_are_recovered():
@@ -117,6 +117,23 @@ def test_the_epistemic_part_still_grows_where_it_said_nothing_of_the_errors():
     )
     assert found.variance[0] == pytest.approx(1, rel=0.1)
     assert found.epistemic_variance[1] > 2**2
+
+
+def test_the_average_of_fold_models_is_narrower_than_one_as_its_errors_are():
+    """Five models of 0, each with its own error of variance 0.3, and noise of variance 0.7."""
+    rng, folds = np.random.default_rng(0), np.arange(2000) // 400
+    means, y = rng.normal(0, math.sqrt(0.3), (5, 2000)), rng.normal(0, math.sqrt(0.7), 2000)
+    rows = held_out(y, gaussians(means[folds, np.arange(2000)], aleatoric=0.3), folds)
+    # They agree more on the rows that they trained on.
+    calibration = rows.calibration(means[:, ::8] / math.sqrt(1.4))
+    average = Forecasts.average([gaussians(own, aleatoric=0.3) for own in means])
+    assert calibrated(ONE_ROW, calibration).variance == pytest.approx(1, rel=0.1)
+    assert calibrated(average, calibration).variance.mean() == pytest.approx(0.7 + 0.3 / 5, rel=0.12)
+
+
+def test_one_fold_models_wild_variance_does_not_spoil_a_row():
+    members = [gaussians([0.0], aleatoric=std) for std in (1.0, 1.0, 1.0, 1.0, 32.0)]
+    assert calibrated(Forecasts.average(members), UNCHANGED).variance == pytest.approx(4)
 
 
 def test_known_input_noise_is_added_at_its_own_size_and_shape():

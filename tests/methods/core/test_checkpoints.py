@@ -37,6 +37,7 @@ def assert_resumes_exactly(method, config, data, interval=4, plan=PLAN):
         again = Checkpoints(interval, later.append, saved[position])
         resumed = run_trial(method, config, data, plan, CPU, checkpoints=again)
         assert (resumed.error, resumed.val, resumed.history) == (None, whole.val, whole.history)
+        assert resumed.calibration == whole.calibration
         assert len(later) <= len(saved) - position, "it began again"
         for model, expected in zip(resumed.models, whole.models, strict=True):
             assert (model.shape, model.seed) == (expected.shape, expected.seed)
@@ -49,11 +50,11 @@ def test_every_method_resumes_to_the_same_weights(name):
     assert_resumes_exactly(method_class(name), all_methods()[name].config(), data, interval=2)
 
 
-@pytest.mark.parametrize("name", ["mve", "linear"])
-def test_finished_folds_are_kept(name):
+@pytest.mark.parametrize(("name", "calibrate"), [("mve", True), ("linear", False)])
+def test_finished_folds_are_kept(name, calibrate):
     data = replace(MethodContract.small, folds=np.arange(250) % 3)
     config = all_methods()[name].config(**({"optimizer": "sgd"} if name == "mve" else {}))
-    assert_resumes_exactly(method_class(name), config, data, interval=1)
+    assert_resumes_exactly(method_class(name), config, data, 1, replace(PLAN, calibrate=calibrate))
 
 
 def test_torchs_own_generator_goes_on_too():
