@@ -122,6 +122,8 @@ class _Driver:
                         with noting_error(self._errors, method, "measuring the features' importance"):
                             measure_permutation_importance(ledger, method, plan.dataset)
                 self._screen.pass_on(caught, f"{method}: ")
+            if record.is_scored and record.scores["test"]["rmse"] is None:
+                self._errors.setdefault(method, "its prediction for some test row is not finite")
 
     def _retrain(self) -> None:
         plan, ledger = self._plan, self._ledger

@@ -48,15 +48,28 @@ def _is_stream(path: Path) -> bool:
     return not path.is_file() or is_descriptor or is_standard_output(path)
 
 
+def _withdrawn(target: Path) -> Path:
+    return target.with_name(f".withdrawn-{target.name[-_KEPT_LETTERS:]}")
+
+
+def withdraw(path: Path) -> None:
+    """Hide a file that is out of date. The one that is next written in its place still gets its mode."""
+    target = Path(os.path.realpath(path))
+    if target.is_file():
+        target.replace(_withdrawn(target))
+
+
 def _take_place_of(new: Path, target: Path) -> None:
+    earlier = _withdrawn(target) if _withdrawn(target).exists() else target
     with contextlib.suppress(FileNotFoundError):
-        old = target.stat()
+        old = earlier.stat()
         # Only its members may give a file to a group, and some file systems have no modes.
         with contextlib.suppress(OSError):
             shutil.chown(new, group=old.st_gid)
         with contextlib.suppress(OSError):
             new.chmod(stat.S_IMODE(old.st_mode))
     new.replace(target)
+    _withdrawn(target).unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -77,7 +90,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
     try:
         partial.unlink(missing_ok=True)
         # The old file may be private.
-        partial.touch(0o600 if target.exists() else 0o666, exist_ok=False)
+        partial.touch(0o600 if target.exists() or _withdrawn(target).exists() else 0o666, exist_ok=False)
         yield partial
         with partial.open("r+b") as file:
             os.fsync(file.fileno())

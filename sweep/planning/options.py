@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError, field_validator
 
 from sweep.common.errors import InputError, invalid_option
 from sweep.common.flags import CLUSTER, MAIN, MLFLOW, OTHER, RESULTS, SEARCH, flag
+from sweep.common.uris import is_uri
 from sweep.data.options import DataOptions
 
 # For a flag that Python may give any object. On the command line it is one word, and stays text.
@@ -121,6 +122,14 @@ class LaunchOptions(DataOptions):
     @classmethod
     def _path_as_text(cls, value: Any) -> Any:
         return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @field_validator("storage")
+    @classmethod
+    def _uri_is_whole(cls, value: str | None) -> str | None:
+        """`Path("s3://bucket")` has lost a slash, and would become a local folder."""
+        if value and is_uri(value) and "://" not in value:
+            raise ValueError("write a URI with ://, and as text")
+        return value
 
     @field_validator("plugin", mode="before")
     @classmethod

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from sweep.common.files import move_files
+from sweep.common.files import move_files, withdraw
 from sweep.models.saved_model import SavedModel
 from sweep.results.ledger import Ledger
 
@@ -32,9 +32,9 @@ def settle_model(ledger: Ledger, method: str) -> None:
     staged = staging_folder(ledger, method, best.number) if best else None
     if staged and staged.exists():
         # These describe the earlier model. The end of the sweep writes them anew.
-        (folder / "predictions.csv").unlink(missing_ok=True)
+        withdraw(folder / "predictions.csv")
         for name in ("summary.json", "report.html"):
-            (ledger.folder / name).unlink(missing_ok=True)
+            withdraw(ledger.folder / name)
         move_files(staged, folder / "model")
     for leftover in folder.glob(".model-*"):
         if re.fullmatch(r"\.model-(\d+|old)", leftover.name):

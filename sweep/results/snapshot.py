@@ -68,7 +68,7 @@ class Snapshot:
 def _hold(source: Path, held: Path) -> None:
     held.parent.mkdir(parents=True, exist_ok=True)
     try:
-        os.link(source, held)
+        os.link(source.resolve(), held)
     except OSError:
         shutil.copyfile(source, held)
 

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import sweep
@@ -117,3 +118,15 @@ def test_a_model_that_cannot_be_trained_again_is_marked(inline_sweep, without_re
     assert {"mve", "stack"} <= summary["errors"].keys()
     assert "linear" not in summary["errors"]
     assert sweep.load_model("out", "linear").method == "linear"
+
+
+def test_a_prediction_that_is_not_finite_is_marked(inline_sweep, without_mlflow, monkeypatch):
+    real = Predictor.scored_columns
+
+    def scored_columns(predictor, *arguments):
+        columns = real(predictor, *arguments)
+        return columns | {"mean": columns["mean"] * np.nan} if predictor._saved.method == "mve" else columns
+
+    monkeypatch.setattr(Predictor, "scored_columns", scored_columns)
+    assert list(inline_sweep(method="mve,linear", trials=1).summary["errors"]) == ["mve"]
+    assert "not finite" in Path("out/report.html").read_text()

@@ -74,10 +74,16 @@ def test_a_users_files_beside_ours_outlive_every_new_model(inline_sweep, tmp_pat
     inline_sweep(**flags | {"space": {"mve": {"lr": {"low": 1e-9, "high": 1e-2}}}})
     Path("stack/model/model.json").chmod(0o600)
     before = Path("stack/model/model.json").stat().st_ino
+    Path("summary.json").chmod(0o600)
+    Path("stack/predictions.csv").rename("linked.csv")
+    Path("stack/predictions.csv").symlink_to("../linked.csv")
     inline_sweep(**flags | {"method": "linear"})
     assert all(Path(name).read_text() == "mine" for name in names)
     now = Path("stack/model/model.json").stat()
     assert (now.st_ino != before, stat.S_IMODE(now.st_mode)) == (True, 0o600)
+    assert stat.S_IMODE(Path("summary.json").stat().st_mode) == 0o600
+    assert Path("stack/predictions.csv").samefile("linked.csv")
+    assert not list(Path().rglob(".withdrawn-*"))
     assert not list(flags["storage"].rglob("a"))
 
 

@@ -89,3 +89,8 @@ def test_a_trials_error_is_stored_without_its_secrets(inline_sweep, monkeypatch)
         assert b"me:***@" in stored and b"hunter2" not in stored, name
     with pytest.raises(sweep.SweepError, match=r"me:\*\*\*@"):
         sweep.fit("mve", "table.csv", target="y")
+
+
+def test_a_uri_that_went_through_path_is_no_local_storage():
+    with pytest.raises(sweep.InputError, match="write a URI with"):
+        sweep.run(method="mve", storage=Path("s3://bucket/runs"), dry_run=True)

@@ -78,6 +78,19 @@ def test_a_frozen_backbone_runs_once_and_serves_every_method(
         sweep.load_model("moved")
 
 
+def test_a_damaged_frozen_backbone_is_fetched_again(inline_sweep, spirals, downloads, without_report):
+    flags = FLAGS | {"method": "linear", "frozen_backbone": "resnet18"}
+    before = inline_sweep(**flags).summary["methods"]["linear"]["best"]["test"]
+    # The model's file is a hard link to the cache's, so both are spoilt.
+    with Path("out/linear/model/frozen.safetensors").open("r+b") as file:
+        file.seek(-64, 2)
+        file.write(b"\1" * 64)
+    with pytest.raises(sweep.InputError, match="checksum"):
+        sweep.load_model("out")
+    assert inline_sweep(**flags).summary["methods"]["linear"]["best"]["test"] == before
+    assert (sweep.load_model("out").method, downloads) == ("linear", ["resnet18"] * 2)
+
+
 def test_held_out_images_have_no_say_in_frozen_features(spirals, labels, downloads):
     flags = {"target": "wind", "group": "storm", "frozen_backbone": "resnet18", "frozen_views": 8}
     before = sweep.load_data(spirals, **flags)
