@@ -12,7 +12,7 @@ from methods.core.calibration.applying import UNCHANGED, Rescaled
 from methods.core.calibration.forecasts import Forecasts
 from methods.core.calibration.incomplete import with_incomplete_scale
 from methods.core.calibration.records import Calibration
-from methods.core.calibration.shape import fit_shape
+from methods.core.calibration.shape import fit_shape, spread_of
 from methods.core.calibration.variance import fit_variance
 from methods.core.metrics import Column
 from methods.core.rows import Rows, time_blocks
@@ -27,6 +27,8 @@ _PARTS = 5
 _PRIOR_SETS = 2
 _FEWEST_INDEPENDENT_ROWS = 5
 _LEAST_POOLING = 0.25
+# Each time this many rows, a std may fall by a further factor of e.
+_ROWS_TO_NARROW = 5
 
 
 def _spaced(count: int, most: int) -> slice:
@@ -90,6 +92,9 @@ class HeldOutForecasts:
         found = with_incomplete_scale(found, rows.forecasts, rows.y, count)
         rescaled = Rescaled(rows.forecasts, found)
         scores, least_own_share = fit_shape(rescaled.score_of(rows.y), count), float(rescaled.own_share.min())
+        # A handful of small errors may be luck, so it takes rows to narrow a model far.
+        narrowing = np.median(rescaled.std / Rescaled(rows.forecasts, UNCHANGED).std) * spread_of(scores)
+        scores = scores * max(np.exp(-count / _ROWS_TO_NARROW) / narrowing, 1)
         error = np.mean(np.abs(rows.y - rows.forecasts.mean) / rescaled.std)
         pooling = self._pooling(found, np.stack(fold_means), error) if len(fold_means) else 1.0
         return replace(found, scores=tuple(scores.tolist()), least_own_share=least_own_share, pooling=pooling)

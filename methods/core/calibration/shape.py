@@ -74,3 +74,9 @@ def fit_shape(scores: Column, independent_rows: float) -> Column:
     slopes = np.diff(knots) / np.diff(probits)
     beyond = (PROBITS - inside) * np.where(PROBITS < 0, slopes[0], slopes[-1])
     return PchipInterpolator(probits, knots)(inside) + beyond
+
+
+def spread_of(scores: Column) -> float:
+    """The std of the Gaussian whose 90% interval is as wide as that of `fit_shape`'s result."""
+    ends = ndtri([0.05, 0.95])
+    return float(np.ptp(np.interp(ends, PROBITS, scores)) / np.ptp(ends))

@@ -173,6 +173,13 @@ def test_tiny_or_tied_rows_give_finite_scores(y):
     assert all(np.isfinite(values).all() for values in columns.values())
 
 
+def test_three_small_errors_narrow_a_model_little_and_sixty_narrow_it_fully():
+    errors = 1e-3 * np.random.default_rng(0).normal(size=60)
+    few, many = (calibrated(ONE_ROW, held_out(errors[:rows]).calibration()) for rows in (3, 60))
+    assert few.variance.sqrt() > 0.3 / 2
+    assert many.variance.sqrt() == pytest.approx(1e-3, rel=0.3)
+
+
 def test_cv_plus_is_that_of_barber_et_al_tail_by_tail():
     rng = np.random.default_rng(0)
     residuals, means = np.sort(rng.exponential(size=(3, 20))), rng.normal(size=(3, 4))
