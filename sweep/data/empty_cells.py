@@ -69,7 +69,7 @@ def draw_features(encoder: Encoder, rows: Rows) -> NDArray[np.float32]:
     x = np.repeat(rows.x[None], DRAWS, axis=0)
     scores = _drawn_scores(encoder, plausible, rows.x, rows.empty)
     to_draw, blocks = rows.empty & _is_unlearnt(encoder), encoder.blocks
-    for at in np.flatnonzero(to_draw.any(0)):
+    for at in np.flatnonzero(to_draw.any(0)).tolist():
         feature, columns, chosen = encoder.features[at], blocks[at], to_draw[:, at]
         if isinstance(feature, Categorical):
             # What the shares leave over is the rare categories, which are 0 in every column.

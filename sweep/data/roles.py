@@ -77,7 +77,8 @@ def _special_roles(table: Table, options: DataOptions, stds: InputStds) -> dict[
     special |= dict.fromkeys(columns_of(table, options.group), "group")
     special |= dict.fromkeys(columns_of(table, options.time), "time")
     special |= {options.split_column: "split", options.image_column: "image"}
-    special |= {**of_stds, options.target: "target"}
+    special.update(of_stds.items())
+    special[options.target] = "target"
     return {name: role for name, role in special.items() if name}
 
 

@@ -190,3 +190,17 @@ def test_a_stored_refit_is_not_handed_over_even_by_a_resume(
     assert inline_sweep(**stored.flags).summary["predicts_with"] == winner
     pd.testing.assert_frame_equal(sweep.load_model("out").predict(rows), before[winner])
     pd.testing.assert_frame_equal(sweep.load_model("out", "refit").predict(rows), before["refit"])
+
+
+@pytest.mark.parametrize("stored", ["format-1-replicates"], indirect=True)
+def test_a_command_that_todays_defaults_refuse_still_resumes_its_folder(stored, inline_sweep):
+    """With its replicates together, this table has too few distinct rows left for so many folds."""
+    ledger = Path("out/ledger.jsonl")
+    first, rest = ledger.read_text().split("\n", 1)
+    sweep_event = json.loads(first)
+    count = sweep_event["settings"]["folds"] = sweep_event["data"]["splits"]["train"] // 2
+    ledger.write_text(f"{json.dumps(sweep_event)}\n{rest}")
+    flags = stored.flags | {"folds": count, "dry_run": True}
+    assert inline_sweep(**flags).summary["data"] == stored.summary["data"]
+    with pytest.raises(sweep.InputError, match="too many"):
+        inline_sweep(**flags | {"out": "new"})

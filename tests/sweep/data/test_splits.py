@@ -196,3 +196,20 @@ def test_a_dry_run_shows_the_split_and_the_leaks(workdir, cli):
     assert status == 0
     for words in ("split by time 'day'", "5 forward folds", "'a' looks like a leak"):
         assert words in shown
+
+
+@pytest.mark.filterwarnings("ignore:'day' dates the rows")
+@pytest.mark.parametrize(("flags", "models"), [({}, 6), ({"time": ""}, 5), ({"folds": 1}, 1)])
+def test_the_estimator_splits_like_a_sweep(flags, models):
+    frame = series()
+    regressor = sweep.UQRegressor("linear", **flags).fit(frame[["a", "day"]], frame.y)
+    assert len(regressor.model_._saved.parts) == models
+
+
+def test_a_series_is_stacked_and_refitted(inline_sweep, without_report):
+    frame = series(120)
+    summary = inline_sweep(data=frame, method="linear,mve", folds=2, trials=1, stack=True, refit=True).summary
+    scored = pd.read_csv("out/stack/predictions.csv").query("split == 'test'")
+    predicted = sweep.load_model("out", "stack").predict(frame.iloc[scored.row])
+    assert_allclose(predicted["std"], scored["std"], rtol=1e-6)
+    assert summary["refit"]["test"]["crps"] < 1

@@ -118,3 +118,16 @@ def test_the_papers_protocol_gives_its_table(inline_sweep, spirals, labels, monk
     assert table.startswith("Table 2")
     assert f"| Deterministic | mve | {test['rmse']:.2f} (11.21) |" in table
     assert "| Diffusion | card | - (15.09) |" in table
+
+
+def test_a_single_fit_holds_no_images_out(spirals):
+    flags = {"target": "wind", "group": "storm", "features": "image", "image_size": 8, "epochs": 1}
+    model = sweep.fit("mve", spirals, **flags)
+    assert len(model._saved.parts) == 1
+    assert (model.predict(spirals)["std"] > 0).all()
+
+
+def test_frames_refuse_a_group_of_several_columns(spirals, labels):
+    labels.assign(ocean=1).to_csv(spirals / "labels.csv", index=False)
+    with pytest.raises(sweep.InputError, match="--frames takes one column"):
+        sweep.load_data(spirals, target="wind", group="storm,ocean", frames=2)
