@@ -212,4 +212,5 @@ def test_a_series_is_stacked_and_refitted(inline_sweep, without_report):
     scored = pd.read_csv("out/stack/predictions.csv").query("split == 'test'")
     predicted = sweep.load_model("out", "stack").predict(frame.iloc[scored.row])
     assert_allclose(predicted["std"], scored["std"], rtol=1e-6)
-    assert summary["refit"]["test"]["crps"] < 1
+    assert summary["predicts_with"] == "refit"
+    assert sweep.load_model("out").predict(frame)["std"].between(0.5, 2).all()
