@@ -51,7 +51,7 @@ def _show_leaderboard(summary: dict[str, Any], screen: Screen) -> None:
     header = ["method", f"val {metric}", *(f"test {key}" for key in tested)]
     header += ["versus best ", "90% cover", "raw", "tuning", "cost"]
     optional = [name for name in ("test nll", "test rmse", "tuning", "cost") if name != f"test {metric}"]
-    screen.table(header, rows, optional=optional)
+    screen.table(header, rows, optional=[*optional, f"val {metric}"])
     screen.show("[ ]: 95% interval. *: a clear difference. raw: the cover before calibration.", "dim")
     screen.show("tuning: validation gain over the defaults.", "dim")
 
