@@ -1,6 +1,5 @@
 """Text as rows of cells, a block at a time. CleverCSV finds the separator, and pyarrow splits."""
 
-import io
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -191,12 +190,11 @@ def _first_lines(blocks: Iterator[str], name: str) -> tuple[list[str], Iterator[
     """The lines from which the separator is judged, and the text after them."""
     lines, content = [], 0
     for block in blocks:
-        stream = io.StringIO(block, newline="")
-        for line in stream:
-            lines.append(line)
-            content += _is_content(line)
+        for line in re.finditer(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+", block):
+            lines.append(line[0])
+            content += _is_content(line[0])
             if content == _SAMPLE_LINES:
-                return lines, chain([stream.read()], blocks)
+                return lines, chain([block[line.end() :]], blocks)
             if len(lines) - content > limits.MOST_BLANK_TOP_LINES:
                 raise InputError(
                     f"{name} has more than {limits.MOST_BLANK_TOP_LINES:,} blank lines or comments among "

@@ -54,7 +54,7 @@ _MULTIPLIERS = {"k", "K", "M", "B", "bn", "mn"}
 def as_plain(text: pd.Series, empty: frozenset[str]) -> NDArray[np.float64] | None:
     """The values, if each cell is a number as programs write them or is in `empty`. Faster than `parse`."""
     cells = pa.array(text)
-    for tidy in (lambda cells: cells, partial(_with_nulls, empty=empty)):
+    for tidy in (lambda cells: cells, _without_blanks, partial(_with_nulls, empty=empty)):
         with suppress(pa.ArrowInvalid):
             # A failed cast is slow, so the first few cells go ahead.
             tidy(cells[:50]).cast(pa.float64())
@@ -62,6 +62,10 @@ def as_plain(text: pd.Series, empty: frozenset[str]) -> NDArray[np.float64] | No
             if pc.all(pc.is_finite(values), min_count=0).as_py():
                 return np.require(values.to_numpy(zero_copy_only=False), requirements="W")
     return None
+
+
+def _without_blanks(cells: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
 def _with_nulls(cells: pa.Array, empty: frozenset[str]) -> pa.Array:
