@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from sweep.tables import dates, durations, numbers
@@ -75,6 +76,12 @@ class Column:
             return None
         values = numbers.as_plain(self.cells, numbers.EMPTY_NUMBERS | self._missing_words)
         return None if values is None else self.without_missing(values)
+
+    @cached_property
+    def may_have_points(self) -> bool:
+        """Searches the text's bytes as one, which may hold other rows too."""
+        buffers = (chunk.buffers()[-1] for chunk in pa.chunked_array(self.cells).chunks)
+        return any(b"." in buffer.to_pybytes() for buffer in buffers if buffer)
 
     def without_missing(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         for marker in self._missing_numbers:

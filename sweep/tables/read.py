@@ -15,10 +15,11 @@ import pyarrow as pa
 from sweep.common.errors import InputError
 from sweep.tables import limits, parquet, stata_arff, workbook
 from sweep.tables.body import Body
+from sweep.tables.cells import WholeFile
 from sweep.tables.names import cell_text, name_columns
 from sweep.tables.options import ReadOptions
 from sweep.tables.packed import PackedText, Piece, compress
-from sweep.tables.table import Table, WholeFile
+from sweep.tables.table import Table
 from sweep.tables.text import COMPRESSED, count_lines, existing_file, read_blocks
 
 _LARGE_FILE_BYTES = 2**21

@@ -67,7 +67,7 @@ def count_lines(data: bytes) -> int:
     is_end = codes == ord("\n")
     if b"\r" in data:
         is_end |= (codes == ord("\r")) & ~np.append(is_end[1:], False)
-    return np.count_nonzero(is_end) + (data[-1:] not in b"\r\n")
+    return int(np.count_nonzero(is_end)) + (data[-1:] not in b"\r\n")
 
 
 def _decode(path: Path) -> Iterator[str]:

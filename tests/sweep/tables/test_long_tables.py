@@ -29,7 +29,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(rows, "_CHUNK_CELLS", 1)
     monkeypatch.setattr(read, "_MOST_UNCOMPRESSED_BYTES", 6000)
     monkeypatch.setattr(text, "_BLOCK_BYTES", 500)
-    monkeypatch.setattr("sweep.tables.table._MANY_ROWS", 100)
+    monkeypatch.setattr("sweep.tables.cells._MANY_ROWS", 100)
     monkeypatch.setattr(read, "_LARGE_FILE_BYTES", 500)
 
 
