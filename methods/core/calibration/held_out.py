@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import poch
 
 from methods.core.calibration.applying import UNCHANGED, Rescaled
 from methods.core.calibration.forecasts import Forecasts
@@ -26,6 +27,8 @@ _PARTS = 5
 # Correlation within few sets is hard to see, so this many sets of identical rows are assumed beside them.
 _PRIOR_SETS = 2
 _FEWEST_INDEPENDENT_ROWS = 5
+# Measured: how much more fold models disagree on new rows, if each fits its own rows exactly.
+_GROWTH_IF_LEARNT = 0.7
 _LEAST_POOLING = 0.25
 # Each time this many rows, a std may fall by a further factor of e.
 _ROWS_TO_NARROW = 5
@@ -33,6 +36,15 @@ _ROWS_TO_NARROW = 5
 
 def _spaced(count: int, most: int) -> slice:
     return slice(None, None, -(-count // most))
+
+
+def _variance_among(means: Column) -> float:
+    """Of models' `means` [models, rows]. It is found from the mean std, which few rows do not sway."""
+    freedom = len(means) - 1
+    if not freedom:
+        return 0.0
+    mean_of_chi = np.sqrt(2) * poch(freedom / 2, 0.5)
+    return float(len(means) * (means.std(0).mean() / mean_of_chi) ** 2)
 
 
 def compared_rows(by_fold: Sequence[Rows]) -> Rows:
@@ -105,12 +117,16 @@ class HeldOutForecasts:
         Each new row's own d is then added to its variance, so the mean of d comes off twice.
         `error` is the mean absolute error, in corrected stds.
         """
-        compared = self.forecasts.take(_spaced(len(self.y), _COMPARED_ROWS))
-        disagreement = np.mean(fold_means.std(0) / Rescaled(compared, calibration).std)
-        # As a ratio of variances this is about 1.4 times too high. That allows for the models agreeing more
-        # here, where most of them trained, than on new rows.
-        share = (disagreement / max(error, 1e-9)) ** 2
-        return float(max(1 - 2 * share, _LEAST_POOLING))
+        compared = _spaced(len(self.y), _COMPARED_ROWS)
+        std = Rescaled(self.forecasts.take(compared), calibration).std
+        disagreement = _variance_among(fold_means / std)
+        count = len(fold_means)
+        trained = np.arange(count) != self.folds[compared, None]
+        among_trained = _variance_among((fold_means / std).T[trained].reshape(-1, count - 1).T)
+        # Models that agree on the rows they trained on have learnt those rows, and differ more on new ones.
+        learnt = max(1 - among_trained / disagreement, 0) if disagreement else 0
+        on_new_rows = disagreement * (count - 1) / count * (1 + _GROWTH_IF_LEARNT * learnt)
+        return float(max(1 - 2 * on_new_rows / max(np.pi / 2 * error**2, 1e-18), _LEAST_POOLING))
 
     def cross_fitted(self) -> Iterator[tuple[Index, Calibration]]:
         """Each part of the rows, with the calibration that the others give. No row flatters its own score."""

@@ -124,8 +124,7 @@ def test_the_average_of_fold_models_is_narrower_than_one_as_its_errors_are():
     rng, folds = np.random.default_rng(0), np.arange(2000) // 400
     means, y = rng.normal(0, math.sqrt(0.3), (5, 2000)), rng.normal(0, math.sqrt(0.7), 2000)
     rows = held_out(y, gaussians(means[folds, np.arange(2000)], aleatoric=0.3), folds)
-    # They agree more on the rows that they trained on.
-    calibration = rows.calibration(means[:, ::8] / math.sqrt(1.4))
+    calibration = rows.calibration(means[:, ::8])
     average = Forecasts.average([gaussians(own, aleatoric=0.3) for own in means])
     assert calibrated(ONE_ROW, calibration).variance == pytest.approx(1, rel=0.1)
     assert calibrated(average, calibration).variance.mean() == pytest.approx(0.7 + 0.3 / 5, rel=0.12)
