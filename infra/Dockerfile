@@ -1,4 +1,4 @@
-# From the root of the checkout: docker build -f infra/Dockerfile -t uqsweep:0.1.0 .
+# From the root of the checkout: docker build -f infra/Dockerfile -t uqsweep:0.2.0 .
 FROM python:3.11-slim AS base
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 MLFLOW_DISABLE_TELEMETRY=true MLFLOW_DISABLE_AGENT_HINT=1
 RUN useradd --create-home --uid 1000 uqsweep

@@ -17,7 +17,7 @@ auth:
 
 docker:
   # Built from infra/Dockerfile, under a name that the nodes can pull.
-  image: REPLACE/uqsweep:0.1.0
+  image: REPLACE/uqsweep:0.2.0
   container_name: uqsweep
   run_options: ["--ulimit nofile=65536:65536", "--volume /sweeps:/sweeps"]
 

@@ -42,3 +42,13 @@ def test_the_site_builds_in_strict_mode(tmp_path):
     built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
     assert "MdnConfig" in (tmp_path / "plugins/index.html").read_text(encoding="utf-8")
+
+
+def test_the_architecture_page_leads_to_every_file_of_the_platform_and_the_core():
+    named = set(
+        re.findall(r"`(?:core/)?(\w+)/?`", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"))
+    )
+    folders = [path for path in ROOT.glob("sweep/*/") if path.name != "commands"]
+    files = [file for folder in [*folders, ROOT / "methods/core"] for file in folder.glob("[a-z]*.py")]
+    assert len(files) > 100
+    assert [file for file in files if file.stem not in named] == []

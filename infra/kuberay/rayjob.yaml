@@ -24,7 +24,7 @@ spec:
           securityContext: {runAsNonRoot: true, fsGroup: 1000}
           containers:
             - name: head
-              image: uqsweep:0.1.0
+              image: uqsweep:0.2.0
               envFrom:
                 - secretRef: {name: uqsweep-mlflow, optional: true}
               resources:
@@ -48,7 +48,7 @@ spec:
               - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
             containers:
               - name: worker
-                image: uqsweep:0.1.0
+                image: uqsweep:0.2.0
                 # Four CPUs let four small trials share the GPU.
                 resources:
                   limits: {cpu: "4", memory: 16Gi, nvidia.com/gpu: "1"}

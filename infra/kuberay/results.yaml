@@ -8,7 +8,7 @@ spec:
   securityContext: {runAsNonRoot: true}
   containers:
     - name: results
-      image: uqsweep:0.1.0
+      image: uqsweep:0.2.0
       command: [sleep, "3600"]
       volumeMounts:
         - {name: sweeps, mountPath: /sweeps, readOnly: true}

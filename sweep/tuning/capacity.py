@@ -99,7 +99,7 @@ class Capacity:
         if now >= self._next_notice and (not self.slots or waited > _WAIT_NOTICE_SECONDS):
             self._next_notice = now + _WAIT_NOTICE_SECONDS
             if self.slots:
-                self._say(f"Waiting for a worker with {self._unmet()} to become free, or to start.")
+                self._say(f"Waiting for {self._unmet()} to become free, or for a worker to start.")
             else:
                 self._say(
                     f"Waiting for the cluster to add nodes, for up to {options.wait_for_nodes}: "
