@@ -107,7 +107,7 @@ class HeldOutForecasts:
         # A handful of small errors may be luck, so it takes rows to narrow a model far.
         narrowing = np.median(rescaled.std / Rescaled(rows.forecasts, UNCHANGED).std) * spread_of(scores)
         scores = scores * max(np.exp(-count / _ROWS_TO_NARROW) / narrowing, 1)
-        error = np.mean(np.abs(rows.y - rows.forecasts.mean) / rescaled.std)
+        error = float(np.mean(np.abs(rows.y - rows.forecasts.mean) / rescaled.std))
         pooling = self._pooling(found, np.stack(fold_means), error) if len(fold_means) else 1.0
         return replace(found, scores=tuple(scores.tolist()), least_own_share=least_own_share, pooling=pooling)
 
@@ -132,8 +132,9 @@ class HeldOutForecasts:
         """Each part of the rows, with the calibration that the others give. No row flatters its own score."""
         parts = self.folds
         if not parts.any():
-            has_sets = self.sets is not None and np.ptp(self.sets) > 0
-            units = np.unique(self.sets, return_inverse=True)[1] if has_sets else np.arange(len(parts))
+            units = np.arange(len(parts))
+            if self.sets is not None and np.ptp(self.sets):
+                units = np.unique(self.sets, return_inverse=True)[1]
             parts = units * _PARTS // (units.max() + 1)
         for part in np.unique(parts):
             yield np.flatnonzero(parts == part), self._take(np.flatnonzero(parts != part)).calibration()
