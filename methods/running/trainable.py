@@ -11,6 +11,7 @@ from methods.core.plan import TrialPlan
 from methods.core.rows import TrialData
 from methods.core.training import Trainer
 from methods.running.trial import cross_validate
+from search_spaces.catalog import all_methods
 from search_spaces.space import Config
 
 
@@ -29,8 +30,8 @@ def make_trainable(method_class: type[Method], config_class: type[Config]) -> Tr
     def trainable(config: dict[str, Any], data: TrialData) -> None:
         """Fit the hyperparameters in `config`, and report `val_<metric>` once, at the end.
 
-        Missing hyperparameters take their defaults. `config` may also hold `seed`, `epochs`, `metric`
-        and `early_stopping`.
+        Missing hyperparameters take their defaults. `config` may also hold `seed`, `epochs`, `metric`,
+        `early_stopping` and `calibrate`, which is "auto" or "none" as in a sweep.
         """
         import ray
         from ray import tune
@@ -38,7 +39,14 @@ def make_trainable(method_class: type[Method], config_class: type[Config]) -> Tr
         settings = dict(config)
         # Ray shows a trial only the GPUs that it asked for.
         device = checked_gpu() if ray.get_gpu_ids() else torch.device("cpu")
-        plan = TrialPlan(**{key: settings.pop(key) for key in _PLAN_KEYS if key in settings})
+        wanted = settings.pop("calibrate", "auto")
+        if wanted not in ("auto", "none"):
+            raise ValueError(f"calibrate is 'auto' or 'none', not {wanted!r}.")
+        has_spread = all(
+            entry.spread != "none" for entry in all_methods().values() if entry.config is config_class
+        )
+        given = {key: settings.pop(key) for key in _PLAN_KEYS if key in settings}
+        plan = TrialPlan(calibrate=wanted == "auto" and has_spread, **given)
         trainer = Trainer(plan, len(data.train), device)
         tune.report(_reported(cross_validate(method_class, config_class(**settings), data, trainer)[0]))
 

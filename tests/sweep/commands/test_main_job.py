@@ -68,9 +68,10 @@ def test_a_launch_tunes_tracks_and_hands_over_a_model(launch, mlflow_runs, table
     shutil.move("out", "moved")
     winner = summary["best_method"]
     stored = pd.read_csv(f"moved/{winner}/predictions.csv")
-    fresh = sweep.load_model("moved").predict(table.iloc[stored.row])
-    np.testing.assert_allclose(fresh[["mean", "std", "lower"]], stored[["mean", "std", "lower"]], rtol=1e-9)
+    # The val rows there are calibrated without themselves, and the saved model with them.
     test = stored[stored.split == "test"]
+    fresh = sweep.load_model("moved").predict(table.iloc[test.row])
+    np.testing.assert_allclose(fresh[["mean", "std", "lower"]], test[["mean", "std", "lower"]], rtol=1e-9)
     assert summary["methods"][winner]["best"]["test"]["rmse"] == pytest.approx(
         np.sqrt(np.mean((test.y - test["mean"]) ** 2))
     )
