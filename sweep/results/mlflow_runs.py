@@ -239,7 +239,7 @@ class MlflowRuns:
         with tempfile.TemporaryDirectory(prefix="uqsweep-") as scratch:
             with self._saving, warnings.catch_warnings(action="ignore"):
                 save_pyfunc(folder, predictions, Path(scratch, "model"))
-            files = [path for path in Path(scratch).rglob("*") if path.is_file()]
+            files = [path for path in Path(scratch, "model").rglob("*") if path.is_file()]
             # MLmodel goes last, because it makes the folder a model.
             for path in sorted(files, key=lambda path: path.name == "MLmodel"):
                 before_file(path.stat().st_size)

@@ -13,17 +13,21 @@ from sweep.models.saved_model import PREDICTION_COLUMNS, SavedModel
 
 
 def save_pyfunc(model_folder: Path, predictions: Path, destination: Path) -> None:
-    """The signature has the columns that `predictions`, a predictions.csv, fills."""
+    """The signature has the columns that `predictions`, a predictions.csv, fills.
+
+    A copy of the model is left beside `destination`.
+    """
     import mlflow.pyfunc
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
     from mlflow.types.schema import AnyType
 
+    # MLflow takes a whole folder, and the model's may hold a user's own files.
+    model, alone = SavedModel.read(model_folder), destination.with_name("alone") / model_folder.name
+    model.write(alone)
     filled = pd.read_csv(predictions, nrows=1).dropna(axis=1)
     # MLflow refuses whole numbers for a `double` column. Our own reader checks the cells instead.
-    inputs = [
-        ColSpec(AnyType(), name) for name in SavedModel.read(model_folder).encoder_in_use.needed_columns
-    ]
+    inputs = [ColSpec(AnyType(), name) for name in model.encoder_in_use.needed_columns]
     outputs = [
         *(ColSpec("double", name) for name in PREDICTION_COLUMNS if name in filled),
         ColSpec("boolean", "outside_training"),
@@ -31,7 +35,7 @@ def save_pyfunc(model_folder: Path, predictions: Path, destination: Path) -> Non
     mlflow.pyfunc.save_model(
         str(destination),
         loader_module=__name__,
-        data_path=str(model_folder),
+        data_path=str(alone),
         pip_requirements=[f"uqsweep>={__version__}"],
         signature=ModelSignature(
             Schema(inputs), Schema(outputs), ParamSchema([ParamSpec("level", "double", 0.9)])

@@ -19,7 +19,7 @@ Version = tuple[int, int, int]
 
 
 def _patterns(ledger: Ledger) -> list[str]:
-    return [*owned_names(ledger), f"{CHECKPOINTS}/*.safetensors"]
+    return [*owned_names(ledger), f"{CHECKPOINTS}/*-{'[0-9a-f]' * 16}.safetensors"]
 
 
 def owned(names: Iterable[str], ledger: Ledger) -> list[str]:

@@ -168,3 +168,12 @@ def test_raw_coverage_stands_beside_the_calibrated(inline_sweep, table, mlflow_r
     assert run.data.metrics["test_raw_coverage"] == pytest.approx(raw)
     assert f"held far too few test rows: deep_ensemble {raw:.0%}" in " ".join(result.summary["warnings"])
     assert "--calibrate auto corrects them" in unchanged["warnings"][0]
+
+
+def test_a_users_files_beside_a_model_do_not_go_to_mlflow(inline_sweep, without_report):
+    for folder in ("out/refit", "out/linear/model"):
+        Path(folder).mkdir(parents=True)
+        Path(folder, "notes.txt").write_text("mine")
+    inline_sweep(method="linear", trials=1, refit=True)
+    uploaded = [path.name for path in Path("mlruns").rglob("*")]
+    assert (uploaded.count("weights.safetensors"), uploaded.count("notes.txt")) == (2, 0)

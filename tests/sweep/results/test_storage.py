@@ -153,10 +153,12 @@ def test_a_folder_within_the_storage_is_not_copied(run, workdir, storage):
 
 def test_checkpoints_come_and_go(run):
     run(trials=1)
-    checkpoint = Path(".checkpoints/mve-1.safetensors")
+    checkpoint = Path(".checkpoints/mve-1-0123456789abcdef.safetensors")
     ("out" / checkpoint).parent.mkdir(exist_ok=True)
     ("out" / checkpoint).write_text("weights")
+    Path("out/.checkpoints/my-own.safetensors").write_text("mine")
     mirror_of("out").copy_now()
+    assert not list(COPY.rglob("my-own.*"))
     new = mirror_of("new/out")
     assert ("new/out" / checkpoint).read_text() == "weights"
     ("new/out" / checkpoint).unlink()
