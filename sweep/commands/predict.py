@@ -81,6 +81,8 @@ def predict(
     def predicted_chunks() -> Iterator["pd.DataFrame"]:
         model = Model(saved)
         for chunk in chain([first], chunks):
+            if saved.encoder.image and destination.exists():
+                output_file(output, [file.path for file in saved.encoder.image.bank(chunk).frames.files])
             predictions = model.answer(chunk, request, noise)
             counts.update(rows=len(predictions), outside=int(predictions["outside_training"].sum()))
             # A method may warn about each batch.

@@ -105,6 +105,9 @@ class Layout:
         past_titles = (at for at, row in enumerate(head) if shape.is_wide(row) or not shape.has_word(row))
         first = start = head.index(header) + 1 if header else next(past_titles, 0)
         while header and first < min(start + 2, len(head) - 1) and shape.is_units(head[first]):
+            # Lone dashes are empty cells sooner than a rule.
+            if options.keeps_every_row and set(head[first].filled) == {"-"}:
+                break
             first += 1
         self.header: Row | None = header
         self.first_line = head[first].line if first < len(head) else math.inf

@@ -52,7 +52,7 @@ def check_size(name: str, rows: int, columns: int) -> None:
     if rows > most_rows(columns):
         raise InputError(
             f"{name} has more than {most_rows(columns):,} rows, the limit for a table of {columns:,} "
-            "column(s). Use a sample of it. `uqsweep predict` takes any number of rows."
+            "column(s). Use a sample of it. `uqsweep predict` streams text and Parquet of any length."
         )
 
 

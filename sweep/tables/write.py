@@ -84,6 +84,9 @@ def _write_text(frames: Iterator[pd.DataFrame], path: Path, header: list[str], l
 def _spelled(column: pd.Series, decimal: str) -> pa.Array:
     if column.dtype.kind in "iuf":
         values = pa.array(column, from_pandas=True)
+        if column.dtype.kind == "f" and (column.round() == column).any():
+            # pyarrow writes 2.0 as 2, which would be read back as an integer.
+            values = pc.replace_substring_regex(values.cast(pa.string()), r"^-?\d+$", r"\0.0")
         return values if decimal == "." else pc.replace_substring(values.cast(pa.string()), ".", decimal)
     if column.dtype.kind == "b":
         return pc.if_else(pa.array(column), "True", "False")

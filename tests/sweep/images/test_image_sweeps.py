@@ -35,6 +35,8 @@ def test_a_network_trains_on_frames_and_its_folder_stands_alone(inline_sweep, sp
     predict = ("predict", "out", "--data", "spirals", "--output", "new.csv")
     assert cli(*predict)[0] == 0
     assert list(pd.read_csv("new.csv").image) == list(labels.image)
+    status, _, error = cli(*predict[:-1], spirals / labels.image[3])
+    assert status == 2 and "would be overwritten" in error
     status, _, error = cli(*predict, "--input-std", "depth=1")
     assert status == 2 and "do not work with images" in error
     test = pd.read_csv(f"out/{winner}/predictions.csv").query("split == 'test'")

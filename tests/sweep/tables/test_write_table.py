@@ -78,3 +78,10 @@ def test_a_text_files_numbers_are_numbers_in_a_workbook(tmp_path):
     write_table(table.cells, tmp_path / "t.xlsx", like=table)
     rows = list(load_workbook(tmp_path / "t.xlsx").active.values)
     assert rows[1:] == [(str(2**53 + 1), "007", -1.5), ("1", "12", None)]
+
+
+@pytest.mark.parametrize("word", ["plain", "with, a comma"])
+def test_pandas_reads_back_the_same_values_and_types(tmp_path, word):
+    frame = pd.DataFrame({"word": word, "chance": [0.0, 1], "x": [-2e22, 0.1 + 0.2], "n": 1, "is": True})
+    write_table(frame, tmp_path / "t.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "t.csv", float_precision="round_trip"), frame)
