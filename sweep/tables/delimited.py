@@ -25,7 +25,7 @@ _SAMPLE_LINES = 300
 _CHARACTERS_PER_COLUMN = 2000
 _LONGEST_QUOTED_CELL = 2**20
 _LONGEST_SAMPLE_LINE = 20_000
-_TIMESTAMP = re.compile(r"\S+ \d\d?:\d\d[\d:.+Z-]*(?: [AP]M)?")
+_TIMESTAMP = re.compile(r"[^\s,;|]+ \d\d?:\d\d[\d:.+Z-]*(?: [AP]M)?")
 _OPEN_QUOTE = r'"(?:[^"]++|"")*+'
 _LINE_END = r"\r\n?|\n"
 

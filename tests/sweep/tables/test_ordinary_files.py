@@ -71,6 +71,10 @@ def test_one_column_of_timestamps_is_not_split(save, expected):
     assert table.dates("time").tolist() == [21600, 25200]
 
 
+def test_a_last_column_of_timestamps_is_not_the_only_one(save):
+    assert read_table(save("a,time\n1,1970-01-01 06:00\n2,1970-01-01 07:00\n")).columns == ["a", "time"]
+
+
 OWED = {
     "grade,a,b\nPoor,1,2\nGood,3,4\nAverage,2,3\n": [2, 3, 4],
     "grade,a,b\nPoor,1,2\nGood,3,4\nTotal,4,6\n": [2, 3, 4],
@@ -78,6 +82,7 @@ OWED = {
     "grade\ta\tb\r\nPoor\t1\t2\r\n\t\t\r\nGood\t\t\r\n": [2, 3, 4],
     "grade,a,b\nPoor,1,2\nFair,1,2\nFine,1,2\nGood\n": [2, 3, 4, 5],
     "grade,a,b\n,,\n": [2],
+    "a,b\n-,-\n1,2\n3,4\n": [2, 3, 4],
     "grade,a,b\nPoor,1,2\nFair,1,2\nGood,3,4\n=====\n": [2, 3, 4],
     "Title,,\n,,\ngrade,a,b\nPoor,1,2\nGood,3,4\nFair,3,4\n,,\nSource: us,,\n,,\n": [4, 5, 6],
     "n,a,b\n1,1,2\n2,3,4\n3,3,4\nTotal,7,10\n": [2, 3, 4],
