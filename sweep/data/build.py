@@ -17,7 +17,7 @@ from sweep.data.conventions import Conventions
 from sweep.data.dataset import Dataset, HeldOut
 from sweep.data.empty_cells import fit_plausible_values
 from sweep.data.encode import Encoder, Numeric
-from sweep.data.extremes import WIDEST_GAP, Fences
+from sweep.data.extremes import ABSURD, WIDEST_GAP, Fences, is_constant
 from sweep.data.folds import MOST_ROWS_FOR_FOLDS, Folds, asked_folds, default_folds
 from sweep.data.groups import find_replicates, read_groups
 from sweep.data.image_column import find_image_column
@@ -34,6 +34,7 @@ from sweep.tables.spelling import FORMAT_1
 from sweep.tables.table import Table
 
 FEWEST_ROWS = 20
+_MOST_FILL_VALUES = 3
 _CALIBRATION_FRACTION = 0.15
 # With fewer calibration rows, a conformal 90% interval is infinite.
 _ROWS_FOR_90_PERCENT = 19
@@ -113,13 +114,14 @@ def build_dataset(
     train = kept[split == "train"]
     if folds and conventions.encodes_from_all_folds:
         train = kept[np.sort(tuning_rows)]
-    if np.ptp(y[train]) == 0:
+    if np.ptp(y[train]) == 0 or (conventions.remembers_spelling and is_constant(y[train])):
         raise InputError(
             f"The target {target!r} is constant: {y[train][0]:g} in every training row. "
             "Choose a --target that varies."
         )
     point_out_sentinels(table, target, y[train])
-    _point_out_far_targets(table, target, y, train)
+    if conventions.remembers_spelling and not options.target_transform:
+        _check_far_targets(table, target, y, kept)
     if options.propagation and not stds:
         raise InputError("--propagation has no noise to propagate. Add --input-std, such as depth=0.5.")
     features, roles = fit_features(table, options, train, stds, conventions)
@@ -248,15 +250,21 @@ def _read_target(table: Table, name: str) -> NDArray[np.float64]:
     return table.numbers(name)
 
 
-def _point_out_far_targets(table: Table, name: str, y: NDArray[np.float64], train: NDArray[np.intp]) -> None:
-    fences = Fences.fit(y[train])
-    if fences:
-        row = train[fences.excludes(y[train])][0]
-        cell = table.column(name).text[row]
-        table.note(
-            f"The target {name!r} has {cell!r} at {table.place(row)}, so far from the rest that it will "
-            f"rule every fit. If it marks an empty cell, give --missing {cell}."
-        )
+def _check_far_targets(table: Table, name: str, y: NDArray[np.float64], kept: NDArray[np.intp]) -> None:
+    """A fill value is refused in any row. A value that may be true gets a note."""
+    fences = Fences.fit(y[kept])
+    if fences is None:
+        return
+    row = kept[np.abs(y[kept] - fences.low).argmax()]
+    cell = table.column(name).text[row]
+    message = (
+        f"The target {name!r} has {cell!r} at {table.place(row)}, so far from the rest that it would rule "
+        f"every fit and score. If it marks an empty cell, give --missing={cell}."
+    )
+    is_absurd = np.abs(y[kept] - fences.low) > ABSURD * (fences.high - fences.low)
+    if 0 < len(np.unique(y[kept][is_absurd])) <= _MOST_FILL_VALUES:
+        raise InputError(f"{message} If it is true, give --target-transform.")
+    table.note(message)
 
 
 def _check_transform(

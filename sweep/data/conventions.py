@@ -15,7 +15,7 @@ class Conventions:
     # Under folds the val rows train too, so the encoder and the target's scale learn from them.
     encodes_from_all_folds: bool = True
     time_is_a_feature: bool = True
-    # Otherwise cells are read as `FORMAT_1` spells them, and no value counts as far off or as rounding.
+    # Otherwise cells are read as `FORMAT_1` spells them, and no value is far off, rounding or too rare.
     remembers_spelling: bool = True
     # Otherwise an empty cell passes for the median, or for no category.
     models_empty_cells: bool = True

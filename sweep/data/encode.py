@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 
 from methods.core.rows import Rows
 from sweep.common.errors import InputError, suggest
-from sweep.data.extremes import Fences
+from sweep.data.extremes import ABSURD, Fences
 from sweep.data.input_std import InputStds, read_stds
 from sweep.images.spec import ImageInput
 from sweep.tables.names import casefold
@@ -23,10 +23,9 @@ from sweep.tables.spelling import FORMAT_1, Spelling
 from sweep.tables.table import Table
 
 MOST_CATEGORIES = 50
+_MANY_LABELS = (10, MOST_CATEGORIES)
 # One absurd cell must not overflow a model's float32.
 _FARTHEST = 1e9
-# In training ranges. So far out, a value is a fill value and no measurement.
-_ABSURD = 1e6
 _DAY = 86_400.0
 _CYCLES = {"year": 365.2425 * _DAY, "week": 7 * _DAY, "day": _DAY}
 
@@ -89,7 +88,7 @@ class Numeric(BaseModel):
         extent = self.fences.farthest if self.fences else self.high - self.low
         if self.spelling == FORMAT_1 or not extent:
             return values
-        is_absurd = np.abs(values - self.fill) > _ABSURD * extent
+        is_absurd = np.abs(values - self.fill) > ABSURD * extent
         if is_absurd.any():
             table.note(f"Took values of {self.name!r} a million times beyond its range for empty cells.")
             values[is_absurd] = np.nan
@@ -161,17 +160,20 @@ class Categorical(BaseModel):
     """True where training had NA and no empty cell, as R writes a table."""
 
     @classmethod
-    def fit(cls, name: str, labels: NDArray[np.object_]) -> Self:
+    def fit(cls, name: str, labels: NDArray[np.object_], shuns_lone_labels: bool = True) -> Self:
         counts = pd.Series(labels).value_counts().sort_index().sort_values(ascending=False, kind="stable")
         usual = counts.groupby(counts.index.map(casefold)).transform("max")
         # One "yes" among many "Yes" is a slip, but the genotypes "Aa" and "aa" are both common.
         known = list(counts.index[(counts == usual) | ((counts > 1) & (counts > usual / 10))])
         kept_words = [word for word in ALSO_NAMES if word in counts.index]
         are_codes = all(re.fullmatch("[A-Z]{2,5}|", label) for label in known)
+        # Among many labels, one in a row or two teaches little, and may be somebody's name.
+        fewest_rows = 1 + shuns_lone_labels * sum(len(known) > size for size in _MANY_LABELS)
+        common = min(MOST_CATEGORIES, (counts.loc[known] >= fewest_rows).sum())
         return cls(
             name=name,
-            categories=sorted(known[:MOST_CATEGORIES]),
-            rare=sorted(known[MOST_CATEGORIES:]),
+            categories=sorted(known[:common]),
+            rare=sorted(known[common:]),
             kept_words=kept_words,
             empty_means_na="NA" in known and "" not in known and not are_codes,
         )

@@ -8,6 +8,8 @@ from pydantic import BaseModel
 
 # In ranges of the ordinary values. The largest value of a skewed column is rarely 10 times the next.
 WIDEST_GAP = 30
+# In training ranges. So far out, a value is a fill value and no measurement.
+ABSURD = 1e6
 _STEEPEST = 100
 _ROUNDING = 1e-13
 _FLOAT32_STEPS = 4

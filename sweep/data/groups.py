@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from sweep.common.errors import InputError
 from sweep.tables.names import casefold
+from sweep.tables.numbers import ALSO_NAMES
+from sweep.tables.spelling import FORMAT_1
 from sweep.tables.table import Table
 
 # Past these, the features take so few values that new rows will repeat them too.
@@ -21,7 +23,7 @@ _LARGEST_SHARE = 0.1
 def read_groups(table: Table, names: Sequence[str], rows: NDArray[np.intp]) -> NDArray[np.int64]:
     """Rows are of one group if they agree in all of these columns."""
     for name in names:
-        if "" in table.labels(name)[rows]:
+        if "" in _labels(table, name)[rows]:
             table.note(f"The rows with no {name!r} are kept together, as one group.")
     return _combinations((_folded(table, name, rows) for name in names), len(rows))
 
@@ -65,8 +67,12 @@ def _combinations(columns: Iterable[NDArray[Any]], rows: int) -> NDArray[np.int6
     return codes
 
 
+def _labels(table: Table, name: str) -> NDArray[np.object_]:
+    return table.labels(name, () if table.trained_on.get(name) == FORMAT_1 else ALSO_NAMES)
+
+
 def _folded(table: Table, name: str, rows: NDArray[np.intp]) -> NDArray[np.intp]:
-    codes, labels = pd.factorize(table.labels(name)[rows])
+    codes, labels = pd.factorize(_labels(table, name)[rows])
     return pd.factorize(np.array([casefold(label) for label in labels], object))[0][codes]
 
 

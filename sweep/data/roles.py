@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sweep.common.errors import InputError, suggest
 from sweep.data.builtin import BuiltIn
 from sweep.data.conventions import Conventions
-from sweep.data.encode import MOST_CATEGORIES, Categorical, Date, Feature, Numeric, is_learnable
+from sweep.data.encode import Categorical, Date, Feature, Numeric, is_learnable
 from sweep.data.extremes import Fences, is_constant, is_steep
 from sweep.data.input_std import InputStds
 from sweep.data.options import DataOptions
@@ -187,8 +187,7 @@ def _fit_feature(
     if kind == "empty":
         return "empty in training"
     if kind == "categorical":
-        labels = table.labels(name, ALSO_NAMES if conventions.remembers_spelling else ())
-        return _fit_categorical(table, name, labels[train], asked_for)
+        return _fit_categorical(table, name, train, asked_for, conventions)
     cure = f"If the column holds categories, give --categorical {name!r}; --drop leaves it out."
     values = (table.dates if kind == "date" else table.numbers)(name, cure)[train]
     is_empty = np.isnan(values)
@@ -238,19 +237,22 @@ def _point_out_far_values(table: Table, name: str, rows: NDArray[np.intp]) -> No
 
 
 def _fit_categorical(
-    table: Table, name: str, labels: NDArray[np.object_], asked_for: bool
+    table: Table, name: str, train: NDArray[np.intp], asked_for: bool, conventions: Conventions
 ) -> Categorical | str:
-    feature = Categorical.fit(name, labels)
+    labels = table.labels(name, ALSO_NAMES if conventions.remembers_spelling else ())[train]
+    feature = Categorical.fit(name, labels, shuns_lone_labels=conventions.remembers_spelling)
     count = len(feature.categories) + len(feature.rare)
     if count < 2:
         return "constant in training"
     if not asked_for and _is_mostly_distinct(count, labels):
         return "identifier-like"
     check_categories(name, count)
+    if not feature.categories:
+        return "made of rare labels"
     if feature.rare:
         table.note(
-            f"{name!r} has {count:,} categories, and only the {MOST_CATEGORIES} commonest are told apart. "
-            "If it identifies rows that belong together, give it to --group."
+            f"{name!r} has {count:,} categories, and only the {len(feature.categories)} commonest are told "
+            "apart. If it identifies rows that belong together, give it to --group."
         )
     return feature.without_rare_labels()
 

@@ -25,8 +25,8 @@ _QUARTER = r"((?:19|20)\d\d)[- ]?q([1-4])|q([1-4])[- ]((?:19|20)\d\d)"
 _COMPACT = r"^((?:19|20)\d\d)([01]\d)([0-3]\d)[T:_ -]([0-2]\d):?([0-5]\d)(?::?([0-5]\d(?:\.\d+)?))?"
 _SHORT_YEAR = rf"(?i)^(?P<before>\d\d?[-/. ](?:\d\d?|{_MONTH})[-/. ])(?P<year>\d\d)(?P<after>{_TIME})$"
 _OFFSET = (
-    r"(?i):\d\d(?:\.\d+)?(?: ?[ap]m)? ?"
-    r"(?:Z|(?:UTC|GMT)|(?:UTC|GMT)?(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)$"
+    r"(?i):\d\d(?:[.,]\d+)?(?: ?[ap]m)? ?"
+    r"(?:Z|(?:UTC|GMT)|(?:UTC|GMT)?(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)(?:$|[ :(])"
 )
 # Spreadsheets' century for two-digit years, and how far ahead of a table's last year new rows may lie.
 _USUAL_FIRST_YEAR, _YEARS_AHEAD = 1930, 10

@@ -92,3 +92,13 @@ def test_labels_that_the_model_cannot_tell_apart_are_not_stored():
     encoder = load_data(frame, target="y", folds=1).encoder
     assert "example.org" not in encoder.model_dump_json()
     assert_array_equal(encoder.outside_training(read_table(frame)), frame.who.str.contains("@"))
+
+
+@pytest.mark.parametrize(("people", "rows_each"), [(149, 1), (149, 2), (20, 1)])
+def test_a_label_of_a_row_or_two_is_not_stored_among_many(people, rows_each):
+    labels = ["shop", "web", "post"] * 200 + [f"person{n}@example.org" for n in range(people)] * rows_each
+    frame = pd.DataFrame(
+        {"who": labels, "id": map("x{}".format, range(len(labels))), "y": range(len(labels))}
+    )
+    [feature] = load_data(frame, target="y", features="who,id").encoder.features
+    assert (feature.categories, feature.rare) == (["post", "shop", "web"], [])

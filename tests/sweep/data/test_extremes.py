@@ -1,9 +1,12 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import sweep
+from sweep.common.errors import InputError
 from sweep.data.build import load_data
 from sweep.data.extremes import Fences, is_constant
 from sweep.tables.read import read_table
@@ -57,5 +60,21 @@ def test_rounding_is_no_variation():
 
 
 def test_a_far_target_is_pointed_out():
-    notes = load_data(with_cells([1e20] * 9), target="a").notes
-    assert any("--missing 1e+20" in note for note in notes)
+    notes = load_data(with_cells([1e5] * 9), target="a").notes
+    assert any("--missing=100000" in note for note in notes)
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+@pytest.mark.parametrize("fill", [9.97e36, -3.4e38, 1e11])
+def test_a_fill_value_in_the_target_is_refused_in_any_row(fill, split):
+    frame = with_cells([fill])
+    frame["split"] = np.where((frame.a == fill) | (frame.index % 5 == 0), split, "train")
+    with pytest.raises(InputError, match="--missing") as error:
+        load_data(frame, target="a", split_column="split")
+    marker = re.search(r"--missing=(\S+)\.", str(error.value))[1]
+    assert load_data(frame, target="a", missing=marker).dropped_rows == 1
+
+
+def test_a_target_that_varies_only_by_rounding_is_constant():
+    with pytest.raises(InputError, match="constant"):
+        load_data(with_cells([]).assign(y=A / 3 * (3 / A)), target="y")

@@ -9,6 +9,7 @@ from sweep.common.errors import InputError
 from sweep.data.build import build_dataset, load_data
 from sweep.data.conventions import Conventions
 from sweep.data.encode import Encoder
+from sweep.data.groups import read_groups
 from sweep.data.options import DataOptions
 from sweep.tables.read import read_table
 
@@ -35,6 +36,8 @@ def encoded(encoder, *cells):
         (COUNTS.map("{}%".format), "50%", 50),
         (COUNTS / 7, 1.234, "1.234"),
         (HOURS.dt.strftime("%F %R+09:00"), "2023-01-05 06:00+09:00", "2023-01-05 06:00"),
+        (HOURS.dt.strftime("%F %T,0+09:00"), "2023-01-05 06:00+09:00", "2023-01-05 06:00"),
+        (HOURS.dt.strftime("%F %T +0900 (JST)"), "2023-01-05 06:00+09:00", "2023-01-05 06:00"),
         (HOURS.dt.tz_localize("Asia/Tokyo"), "2023-01-04 21:00Z", pd.Timestamp("2023-01-05 06:00")),
         (DAYS.dt.strftime("%m.%d.%Y"), "2023-02-10", "02.10.2023"),
         (DAYS.dt.strftime("%d/%m/%Y"), "2023-10-02", "02.10.2023"),
@@ -110,3 +113,8 @@ def test_na_is_a_category_apart_from_the_empty_cell():
 @pytest.mark.parametrize("empty", ["NA", ""])
 def test_r_and_pandas_may_spell_each_others_empty_cells(empty):
     assert_allclose(*encoded(trained(["red", "blue", empty] * 20), "NA", None))
+
+
+def test_the_group_na_is_not_that_of_the_empty_cells():
+    table = read_table(pd.DataFrame({"country": ["NA", "", "ZA", "NA"]}))
+    assert read_groups(table, ["country"], np.arange(4)).tolist() == [0, 1, 2, 0]
