@@ -18,8 +18,9 @@ from measuring import markdown
 import sweep
 from search_spaces.catalog import all_methods
 from search_spaces.space import Shape
+from sweep.common.own_files import DESCRIPTION
 from sweep.models.predictor import Predictor
-from sweep.models.saved_model import DESCRIPTION, SavedModel
+from sweep.models.saved_model import SavedModel
 from sweep.results.calibrating import with_calibration
 
 _SCORED_ROWS = 500

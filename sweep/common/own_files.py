@@ -10,11 +10,14 @@ from sweep.common.files import local_path
 
 LEDGER, SLICES, REFIT = "ledger.jsonl", "slices.parquet", "refit"
 TOP_FILES = ("summary.json", "trials.csv", "report.html")
-MODEL_FILES = ("model.json", "weights.safetensors", "frozen.safetensors")
-SCORE_FILES = ("predictions.csv", "row_scores.parquet", "doubted.json")
+CHECKPOINTS = ".checkpoints"
+DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
+PREDICTIONS, ROW_SCORES = "predictions.csv", "row_scores.parquet"
+MODEL_FILES = (DESCRIPTION, WEIGHTS, "frozen.safetensors")
+SCORE_FILES = (PREDICTIONS, ROW_SCORES, "doubted.json")
 METHOD_FILES = (*SCORE_FILES, *(f"model/{name}" for name in MODEL_FILES))
 REFIT_FILES = tuple(f"{REFIT}/{name}" for name in (*MODEL_FILES, *SCORE_FILES))
-_WORKING_FILES = (".lock", ".checkpoints/*", "image-cache/*/*")
+_WORKING_FILES = (".lock", f"{CHECKPOINTS}/*", "image-cache/*/*")
 _SQLITE_SIGNATURE = b"SQLite format 3\0"
 
 
@@ -33,7 +36,7 @@ def _sweep_that_owns(path: Path) -> Path | None:
 
 def _is_model(folder: Path) -> bool:
     try:
-        return {"format", "parts", "encoder"} <= set(json.loads((folder / MODEL_FILES[0]).read_bytes()))
+        return {"format", "parts", "encoder"} <= set(json.loads((folder / DESCRIPTION).read_bytes()))
     except (OSError, ValueError, TypeError):
         return False
 
@@ -80,7 +83,7 @@ def model_folder(given: str | Path) -> Path:
     folder = local_path(given)
     real = Path(os.path.realpath(folder))
     # A model that was saved beside a ledger, or in a method's folder, would be taken for the sweep's.
-    sweep = _sweep_that_owns(real / MODEL_FILES[0]) or _sweep_that_owns(real / "model" / MODEL_FILES[0])
+    sweep = _sweep_that_owns(real / DESCRIPTION) or _sweep_that_owns(real / "model" / DESCRIPTION)
     if sweep or (real / LEDGER).is_file():
         raise InputError(f"{folder} belongs to the sweep in {sweep or real}. Save the model elsewhere.")
     taken = [name for name in MODEL_FILES if (folder / name).exists()]

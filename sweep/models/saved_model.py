@@ -20,13 +20,12 @@ from search_spaces.space import Shape
 from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, first_line
 from sweep.common.files import checksum, replace_file
+from sweep.common.own_files import DESCRIPTION, WEIGHTS
 from sweep.data.encode import Encoder
 from sweep.images.spec import FROZEN_FILE, Frozen
 
 FORMAT = 2
 PREDICTION_COLUMNS = ("mean", "std", "epistemic_std", "aleatoric_std", "propagated_std", "lower", "upper")
-DESCRIPTION = "model.json"
-_WEIGHTS = "weights.safetensors"
 
 State = dict[str, Any]
 
@@ -133,13 +132,13 @@ class SavedModel(BaseModel):
         }
         weights = safetensors.numpy.save(arrays)
         frozen = self._frozen.weights if self._frozen else None
-        self.checksums = {_WEIGHTS: hashlib.sha256(weights).hexdigest()}
+        self.checksums = {WEIGHTS: hashlib.sha256(weights).hexdigest()}
         if frozen:
             self.checksums[FROZEN_FILE] = checksum(frozen)
         folder.mkdir(parents=True, exist_ok=True)
         # First, so that after a crash the checksums refuse an earlier model's weights.
         self.write_description(folder)
-        replace_file(folder / _WEIGHTS, weights)
+        replace_file(folder / WEIGHTS, weights)
         if frozen:
             _link_or_copy(frozen, folder / FROZEN_FILE)
 
@@ -154,11 +153,11 @@ class SavedModel(BaseModel):
                 raise InputError(f"{folder} was saved by a newer uqsweep. Upgrade uqsweep to load it.")
             # Format 2 only added keys, whose defaults are what format 1 meant.
             model = cls.model_validate(description | {"format": FORMAT})
-            for name in (_WEIGHTS, FROZEN_FILE):
+            for name in (WEIGHTS, FROZEN_FILE):
                 if name in model.checksums and checksum(folder / name) != model.checksums[name]:
                     raise ValueError(f"{name} does not match its checksum")
             states: list[State] = [{} for _ in model.parts]
-            for key, value in safetensors.numpy.load((folder / _WEIGHTS).read_bytes()).items():
+            for key, value in safetensors.numpy.load((folder / WEIGHTS).read_bytes()).items():
                 number, _, name = key.partition("/")
                 states[int(number)][name] = value
             if model._frozen:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from sweep.common.errors import InputError, suggest
 from sweep.common.files import local_path
-from sweep.common.own_files import REFIT
-from sweep.models.saved_model import DESCRIPTION, SavedModel
+from sweep.common.own_files import DESCRIPTION, REFIT
+from sweep.models.saved_model import SavedModel
 from sweep.results.ledger import LEDGER, Ledger
 
 if TYPE_CHECKING:

@@ -11,12 +11,11 @@ from pyarrow import ArrowException
 
 from methods.core.metrics import summarise
 from sweep.common.files import replace_file
+from sweep.common.own_files import PREDICTIONS, ROW_SCORES, SLICES
 from sweep.models.saved_model import PREDICTION_COLUMNS
 from sweep.results.ledger import Ledger, Metrics
 from sweep.results.ownership import owns_slices
 from sweep.results.thumbnails import has_damaged_thumbnails
-
-_ROW_SCORES, _PREDICTIONS, _SLICES = "row_scores.parquet", "predictions.csv", "slices.parquet"
 
 
 def _write_parquet(path: Path, frame: pd.DataFrame, index: bool | None) -> None:
@@ -35,14 +34,14 @@ def _predictions(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _has_whole_predictions(folder: Path, rows: pd.DataFrame) -> bool:
-    path = folder / _PREDICTIONS
+    path = folder / PREDICTIONS
     content = path.read_bytes() if path.is_file() else b""
     return content.count(b"\n") == 1 + (rows["split"] != "train").sum() and b"\0" not in content
 
 
 def has_whole_scores(folder: Path) -> bool:
     """`folder` is a method's, or the refit's."""
-    rows = _read_if_whole(folder / _ROW_SCORES)
+    rows = _read_if_whole(folder / ROW_SCORES)
     return rows is not None and _has_whole_predictions(folder, rows) and not has_damaged_thumbnails(folder)
 
 
@@ -51,33 +50,33 @@ def is_scored(ledger: Ledger, method: str) -> bool:
 
 
 def write_row_scores(folder: Path, rows: pd.DataFrame) -> None:
-    _write_parquet(folder / _ROW_SCORES, rows, index=False)
-    replace_file(folder / _PREDICTIONS, _predictions(rows).to_csv(index=False))
+    _write_parquet(folder / ROW_SCORES, rows, index=False)
+    replace_file(folder / PREDICTIONS, _predictions(rows).to_csv(index=False))
 
 
 def mend_predictions(folder: Path) -> None:
-    rows = _read_if_whole(folder / _ROW_SCORES)
+    rows = _read_if_whole(folder / ROW_SCORES)
     if rows is not None and not _has_whole_predictions(folder, rows):
-        replace_file(folder / _PREDICTIONS, _predictions(rows).to_csv(index=False))
+        replace_file(folder / PREDICTIONS, _predictions(rows).to_csv(index=False))
 
 
 def read_row_scores(folder: Path, method: str) -> pd.DataFrame:
-    return pd.read_parquet(folder / method / _ROW_SCORES)
+    return pd.read_parquet(folder / method / ROW_SCORES)
 
 
 def write_slices(folder: Path, slices: pd.DataFrame) -> None:
     if not slices.empty:
-        _write_parquet(folder / _SLICES, slices, index=None)
+        _write_parquet(folder / SLICES, slices, index=None)
 
 
 def read_slices(ledger: Ledger) -> pd.DataFrame:
     """A column of labels for each slice, indexed by the test rows' `row`. Empty if the file is damaged."""
-    slices = _read_if_whole(ledger.folder / _SLICES) if owns_slices(ledger) else None
+    slices = _read_if_whole(ledger.folder / SLICES) if owns_slices(ledger) else None
     return pd.DataFrame() if slices is None else slices
 
 
 def lacks_slices(ledger: Ledger) -> bool:
-    is_expected = _SLICES in ledger.launch.get("owns", []) or (ledger.folder / _SLICES).exists()
+    is_expected = SLICES in ledger.launch.get("owns", []) or (ledger.folder / SLICES).exists()
     return is_expected and owns_slices(ledger) and read_slices(ledger).empty
 
 

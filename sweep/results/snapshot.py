@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from sweep.common.own_files import CHECKPOINTS
 from sweep.results.best_models import staging_folder
 from sweep.results.ledger import LEDGER, Ledger
 from sweep.results.ownership import owned_names
 
-CHECKPOINTS = ".checkpoints"
 _SNAPSHOT = ".uqsweep-snapshot"
 
 # Files are replaced, never edited, so a new content shows in the inode, the size or the time.

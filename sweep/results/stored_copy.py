@@ -15,11 +15,11 @@ from pathlib import Path
 from pyarrow import NativeFile, fs
 
 from sweep.common.files import atomic_write
+from sweep.common.own_files import CHECKPOINTS, DESCRIPTION
 from sweep.results.ledger import LEDGER, Ledger
-from sweep.results.snapshot import CHECKPOINTS, Snapshot, owned
+from sweep.results.snapshot import Snapshot, owned
 
 _INCOMING = ".incoming"
-_DESCRIPTION = "model.json"
 _OBJECT_STORES = ("s3", "gcs", "abfs")
 _CHUNK_BYTES = 16 << 20
 
@@ -68,16 +68,14 @@ class StoredCopy:
         in_use = {name.partition("/")[0] for name in present}
         checkpoints = [name for name in changed if name.startswith(CHECKPOINTS)]
         # A description goes last, so that it never stands beside another model's weights.
-        results = sorted(
-            set(changed) - set(checkpoints), key=lambda name: (name.endswith(_DESCRIPTION), name)
-        )
+        results = sorted(set(changed) - set(checkpoints), key=lambda name: (name.endswith(DESCRIPTION), name))
         replacements = [name for name in results if name.partition("/")[0] in in_use]
         for name in results:
             self._write(f"{room}/{name}" if name in replacements else name, snapshot.folder / name)
         self._write(LEDGER, snapshot.lines)
 
         for name in owned(present, snapshot.ledger):
-            if name not in snapshot.files or (name in replacements and name.endswith(_DESCRIPTION)):
+            if name not in snapshot.files or (name in replacements and name.endswith(DESCRIPTION)):
                 self._system.delete_file(f"{self._root}/{name}")
         for name in replacements:
             self._move(f"{room}/{name}", name)

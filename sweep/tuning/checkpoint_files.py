@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 
 from sweep.common.files import replace_file
+from sweep.common.own_files import CHECKPOINTS
 from sweep.common.plugins import LOADED
 from sweep.common.version import __version__
 from sweep.planning.plan import Plan
@@ -14,7 +15,7 @@ from sweep.tuning.jobs import Job
 
 class CheckpointFiles:
     def __init__(self, plan: Plan, sweep_folder: Path) -> None:
-        self._folder = sweep_folder / ".checkpoints"
+        self._folder = sweep_folder / CHECKPOINTS
         self._sweep = [__version__, plan.settings(), [repr(LOADED[entry]) for entry in plan.options.plugin]]
 
     def _path(self, job: Job) -> Path:
