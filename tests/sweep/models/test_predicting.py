@@ -30,9 +30,11 @@ def test_predict_matches_columns_by_name_and_keeps_the_input(inline_sweep, cli, 
     pd.testing.assert_frame_equal(first.loc[:, "mean":], second.loc[:, "mean":])
     assert first.input_mean[0] == "007"
     assert first.outside_training.tolist() == [False, True, False, True]
-    normal = stats.norm(first["mean"], first["std"])
+    # The row with an empty cell is a mixture over plausible values.
+    whole = first.dropna(subset="a")
+    normal = stats.norm(whole["mean"], whole["std"])
     expected = [normal.ppf(0.25), normal.ppf(0.1), normal.sf(64)]
-    np.testing.assert_allclose(first[["lower", "q0.1", "p_above_64"]].T, expected, atol=1e-9)
+    np.testing.assert_allclose(whole[["lower", "q0.1", "p_above_64"]].T, expected, atol=1e-9)
 
     table.drop(columns="b").to_csv("lacking.csv", index=False)
     for data, output, message in (
