@@ -6,10 +6,11 @@ from functools import reduce
 from typing import Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy.special import poch
 
-from methods.core.calibration.applying import UNCHANGED, Rescaled
+from methods.core.calibration.applying import UNCHANGED, Rescaled, calibrated
 from methods.core.calibration.forecasts import Forecasts
 from methods.core.calibration.incomplete import with_incomplete_scale
 from methods.core.calibration.records import Calibration
@@ -32,6 +33,8 @@ _GROWTH_IF_LEARNT = 0.7
 _LEAST_POOLING = 0.25
 # Each time this many rows, a std may fall by a further factor of e.
 _ROWS_TO_NARROW = 5
+# A model keeps its own variance if that wins by this many standard errors, on at most this many rows.
+_CLEAR_GAIN, _TESTED_ROWS = 3, 512
 
 
 def _spaced(count: int, most: int) -> slice:
@@ -101,15 +104,34 @@ class HeldOutForecasts:
         count = independent_rows(rows.y - rows.forecasts.mean, rows.sets)
         scale, offset = fit_variance(rows.forecasts, rows.y, count)
         found = replace(UNCHANGED, scale=scale, offset=offset)
-        found = with_incomplete_scale(found, rows.forecasts, rows.y, count)
-        rescaled = Rescaled(rows.forecasts, found)
-        scores, least_own_share = fit_shape(rescaled.score_of(rows.y), count), float(rescaled.own_share.min())
+        found = rows._with_shape(with_incomplete_scale(found, rows.forecasts, rows.y, count), count)
+        # The variance is fitted as if errors had one mode. That would push a right model's modes apart.
+        shape_alone = rows._with_shape(UNCHANGED, count)
+        if rows._is_clearly_better(shape_alone, found, count):
+            found = shape_alone
+        if not len(fold_means):
+            return found
+        error = float(np.mean(np.abs(rows.y - rows.forecasts.mean) / Rescaled(rows.forecasts, found).std))
+        return replace(found, pooling=self._pooling(found, np.stack(fold_means), error))
+
+    def _with_shape(self, calibration: Calibration, count: float) -> Calibration:
+        """`calibration` corrects the variance, and the rows are worth `count` independent ones."""
+        rescaled = Rescaled(self.forecasts, calibration)
+        scores = fit_shape(rescaled.score_of(self.y), count)
         # A handful of small errors may be luck, so it takes rows to narrow a model far.
-        narrowing = np.median(rescaled.std / Rescaled(rows.forecasts, UNCHANGED).std) * spread_of(scores)
+        narrowing = np.median(rescaled.std / Rescaled(self.forecasts, UNCHANGED).std) * spread_of(scores)
         scores = scores * max(np.exp(-count / _ROWS_TO_NARROW) / narrowing, 1)
-        error = float(np.mean(np.abs(rows.y - rows.forecasts.mean) / rescaled.std))
-        pooling = self._pooling(found, np.stack(fold_means), error) if len(fold_means) else 1.0
-        return replace(found, scores=tuple(scores.tolist()), least_own_share=least_own_share, pooling=pooling)
+        least_own_share = float(rescaled.own_share.min())
+        return replace(calibration, scores=tuple(scores.tolist()), least_own_share=least_own_share)
+
+    def _is_clearly_better(self, first: Calibration, second: Calibration, count: float) -> bool:
+        """By a paired test of these rows' NLL."""
+        some = self._take(_spaced(len(self.y), _TESTED_ROWS))
+        y = torch.tensor(some.y)
+        gains = calibrated(some.forecasts, first).log_density(y) - calibrated(
+            some.forecasts, second
+        ).log_density(y)
+        return bool(gains.mean() > _CLEAR_GAIN * gains.std(correction=0) / np.sqrt(min(count, len(y))))
 
     def _pooling(self, calibration: Calibration, fold_means: Column, error: float) -> float:
         """Held-out errors are one model's. The average's squared error is less by their disagreement d.

@@ -34,6 +34,9 @@ def test_a_plug_ins_method_backbone_and_data_join_a_sweep(inline_sweep, without_
     flags = {"plugin": EXAMPLE, "data": "fork", "target": None, "trials": 1, "epochs": 60}
     result = inline_sweep(method="mdn,mve", set="mve.backbone=wide", metric="nll", **flags)
     assert result.leaderboard.method.tolist() == ["mdn", "mve"]
+    # Its two modes are right, and calibration leaves them where they are.
+    best = result.summary["methods"]["mdn"]["best"]
+    assert best["test"]["nll"] < best["test_raw"]["nll"] + 0.2
     assert result.summary["methods"]["mve"]["best"]["config"]["backbone"] == "wide"
     draws = sweep.load_model("out").sample(pd.DataFrame({"x": [0.8]}), 2000)[0]
     assert np.mean(np.abs(np.abs(draws) - 0.8) < 0.3) > 0.85
