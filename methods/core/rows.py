@@ -15,6 +15,7 @@ from search_spaces.space import ImageShape, Shape
 NO_TARGET: Any = None
 # The fold of a series' earliest rows, which only ever train.
 NO_FOLD = -1
+_FEWEST_TO_TRAIN, _FEWEST_TO_STOP = 10, 2
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,24 @@ class TrialData:
             if self.stops_final is not None:
                 trains = (self.folds > fold) | (self.folds == NO_FOLD)
             yield self._split(trains, self.folds == fold)
+
+    def fitted_splits(self) -> Iterator["TrialData"]:
+        """What each model is fitted to: `cv_splits`, and after forward folds `final_split`.
+
+        A forward fold's model is stopped as the final one is, by some of the rows before its fold. Stopped by
+        the fold itself, it would know how the series drifts, and its errors would not be the final model's.
+        """
+        final = self.final_split()
+        if final is None:
+            yield from self.cv_splits()
+            return
+        assert self.folds is not None and self.stops_final is not None
+        for fold, split in enumerate(self.cv_splits()):
+            earlier = (self.folds > fold) | (self.folds == NO_FOLD)
+            trains, stops = earlier & ~self.stops_final, earlier & self.stops_final
+            has_rows = trains.sum() >= _FEWEST_TO_TRAIN and stops.sum() >= _FEWEST_TO_STOP
+            yield self._split(trains, stops) if has_rows else split
+        yield final
 
     def final_split(self) -> "TrialData | None":
         """After forward folds, what the one model that predicts new rows sees. Other folds need none.

@@ -221,7 +221,7 @@ def _choose_folds(
     if options.folds:
         return asked_folds(ties.blocks(rows, "folds"), options.folds, forward) if options.folds > 1 else None
     trains_a_trunk = options.image_column and not options.frozen_backbone
-    if marks_val or trains_a_trunk or len(rows) > MOST_ROWS_FOR_FOLDS:
+    if marks_val or trains_a_trunk or (len(rows) > MOST_ROWS_FOR_FOLDS and not forward):
         return None
     return default_folds(ties.blocks(rows, "folds"), forward)
 

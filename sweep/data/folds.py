@@ -12,6 +12,8 @@ from sweep.data.split import FEWEST_IN_SPLIT
 USUAL_FOLDS = 5
 # Above this, one split has enough val rows to calibrate on. It is below every method's limit on rows.
 MOST_ROWS_FOR_FOLDS = 4000
+# A longer series still needs forward folds: with one split, its model would never learn its latest rows.
+_FOLDS_OF_LONG_SERIES = 2
 # In time, the earliest rows only train. They are as many as this number of folds.
 _FOLDS_OF_HISTORY = 3
 # The final model in time is stopped by every seventh of 28 stretches. The latest five all train.
@@ -49,8 +51,9 @@ def asked_folds(block: NDArray[np.intp], count: int, forward: bool) -> Folds:
 
 def default_folds(block: NDArray[np.intp], forward: bool) -> Folds | None:
     """Fewer than usual, or none, where groups are so few or uneven that a model would lack rows."""
+    most = _FOLDS_OF_LONG_SERIES if len(block) > MOST_ROWS_FOR_FOLDS else USUAL_FOLDS
     needed = max(FEWEST_IN_SPLIT["train"], len(block) / (4 if forward else 2))
-    for count in range(USUAL_FOLDS, 1, -1):
+    for count in range(most, 1, -1):
         folds = _cut(block, count, forward)
         if folds and folds.fewest_training_rows >= needed:
             return folds

@@ -35,7 +35,7 @@ class DataOptions(ReadOptions):
     test_fraction: Annotated[float, flag(SPLIT, "SHARE")] = Field(0.15, gt=0, lt=1)
     """The share of rows that are scored once, at the end."""
     folds: Annotated[int | None, flag(SPLIT, "N")] = Field(None, ge=1, le=1_000)
-    """Cross-validate over the train and val rows; 1 is one split. Default: 5 for up to 4,000 such rows."""
+    """Cross-validate the train and val rows; 1 is one split. Default: 5, or past 4,000 rows 1 (2 in time)."""
     calibrate: Annotated[Literal["auto", "none"], flag(RESULTS, "HOW")] = "auto"
     """Correct each model's spread on rows that it did not train on. `none` gives the method as published."""
     conformal: Annotated[bool, flag(RESULTS)] = False

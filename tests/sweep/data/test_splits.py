@@ -139,6 +139,13 @@ def test_a_series_is_predicted_by_the_model_that_knows_its_latest_rows():
     assert (Model(model._saved.of_fold(0)).predict(frame.tail(3))["mean"] < 10).all()
 
 
+def test_a_long_series_learns_from_its_latest_rows_too():
+    frame = series(5000).sort_values("day").assign(a=[0] * 4700 + [1] * 200 + [0, 1] * 50)
+    frame["y"] += 50 * frame.a
+    assert load_data(frame, target="y").settings()["folds"] == 2
+    assert_allclose(sweep.fit("linear", frame, target="y").predict(frame.tail(2))["mean"], [0, 50], atol=3)
+
+
 def test_several_columns_make_one_time():
     frame = plain(96).assign(day=np.repeat(["2024-01-01", "2024-01-02"], 48), hour=np.arange(96) % 48)
     dataset = load_data(frame, target="y", time="Day, hour")
