@@ -116,7 +116,7 @@ class TrialData:
     target_scale: TargetScale
     # For cross-validation: the fold of each train row, then of each val row.
     folds: NDArray[np.int64] | None = field(default=None, kw_only=True)
-    # Given only for forward folds, which are numbered from the latest: the val rows of `final_split`.
+    # Given only for forward folds, which are numbered from the latest: the rows that stop a model.
     stops_final: NDArray[np.bool_] | None = field(default=None, kw_only=True)
     # The features whose noise is known. If there are any, the rows have an `x_std`.
     noisy: tuple[int, ...] = field(default=(), kw_only=True)
@@ -136,7 +136,7 @@ class TrialData:
         return self.folds is not None and self.stops_final is None
 
     def cv_splits(self) -> Iterator["TrialData"]:
-        """What each model that is scored sees: this split, or each fold in turn as the validation rows.
+        """The rows that score each model: this split, or each fold in turn as the validation rows.
 
         A forward fold trains only on the rows before it.
         """
@@ -144,36 +144,31 @@ class TrialData:
             yield self
             return
         for fold in range(self.folds.max() + 1):
-            trains = self.folds != fold
-            if self.stops_final is not None:
-                trains = (self.folds > fold) | (self.folds == NO_FOLD)
-            yield self._split(trains, self.folds == fold)
+            yield self._split(self._may_train(fold), self.folds == fold)
 
     def fitted_splits(self) -> Iterator["TrialData"]:
-        """What each model is fitted to: `cv_splits`, and after forward folds `final_split`.
+        """What each model is fitted to: `cv_splits`, and after forward folds the model that predicts.
 
-        A forward fold's model is stopped as the final one is, by some of the rows before its fold. Stopped by
-        the fold itself, it would know how the series drifts, and its errors would not be the final model's.
+        That one trains up to the latest row. Its val rows lie between its training rows, so they only stop
+        it. A forward fold's model is stopped in the same way. Stopped by the fold itself, it would know how
+        the series drifts, and its errors would not be the final model's.
         """
-        final = self.final_split()
-        if final is None:
+        if self.folds is None or self.stops_final is None:
             yield from self.cv_splits()
             return
-        assert self.folds is not None and self.stops_final is not None
-        for fold, split in enumerate(self.cv_splits()):
-            earlier = (self.folds > fold) | (self.folds == NO_FOLD)
+        for fold in range(self.folds.max() + 1):
+            earlier = self._may_train(fold)
             trains, stops = earlier & ~self.stops_final, earlier & self.stops_final
-            has_rows = trains.sum() >= _FEWEST_TO_TRAIN and stops.sum() >= _FEWEST_TO_STOP
-            yield self._split(trains, stops) if has_rows else split
-        yield final
+            if trains.sum() < _FEWEST_TO_TRAIN or stops.sum() < _FEWEST_TO_STOP:
+                trains, stops = earlier, self.folds == fold
+            yield self._split(trains, stops)
+        yield self._split(~self.stops_final, self.stops_final)
 
-    def final_split(self) -> "TrialData | None":
-        """After forward folds, what the one model that predicts new rows sees. Other folds need none.
-
-        It trains up to the latest row. Its val rows lie between its training rows, so they only stop it:
-        they must neither score nor calibrate it.
-        """
-        return None if self.stops_final is None else self._split(~self.stops_final, self.stops_final)
+    def _may_train(self, fold: int) -> NDArray[np.bool_]:
+        assert self.folds is not None
+        if self.stops_final is None:
+            return self.folds != fold
+        return (self.folds > fold) | (self.folds == NO_FOLD)
 
     def _split(self, trains: NDArray[np.bool_], validates: NDArray[np.bool_]) -> "TrialData":
         rows = self.train.join(self.val)

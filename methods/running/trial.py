@@ -62,14 +62,13 @@ class Validated(NamedTuple):
 def cross_validate(method_class: type[Method], config: Config, data: TrialData, first: Trainer) -> Validated:
     """The validation metrics and the model; with folds, the out-of-fold metrics and a model for each.
 
-    Forward folds are followed by one more model, that of `data.final_split()`.
+    Forward folds are followed by one more model, which predicts new rows.
     """
     checkpoints, models = first.checkpoints, []
     finished = checkpoints.finished_folds
     resumed_folds = len(finished)
     validation = CalibratedValidation(data) if first.plan.calibrate else RawValidation(data)
-    final = data.final_split()
-    for number, fold in enumerate(itertools.chain(data.cv_splits(), [final] if final else [])):
+    for number, (fold, scored) in enumerate(itertools.zip_longest(data.fitted_splits(), data.cv_splits())):
         trainer = first.for_fold(number)
         if number < resumed_folds:
             trainer.history.resume(finished[number]["history"])
@@ -77,7 +76,7 @@ def cross_validate(method_class: type[Method], config: Config, data: TrialData, 
             if number > resumed_folds:
                 checkpoints.save_if_due()
             method, state = fit(method_class, config, fold, trainer)
-            columns = {} if fold is final else validation.columns_of(method, fold.val)
+            columns = validation.columns_of(method, scored.val) if scored else {}
             checkpoints.finish_fold(
                 {"state": state, "columns": columns, "history": trainer.history.snapshot()}
             )

@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 from methods.core.metrics import METRICS, NOT_OBJECTIVES, POINT_METRICS
@@ -83,8 +82,8 @@ class Plan:
 def _largest_shape(dataset: Dataset, refit: bool) -> Shape:
     """The most rows that any of the sweep's models trains on."""
     datasets = [dataset, for_refit(dataset)] if refit else [dataset]
-    splits = (split for data in datasets for split in chain(data.cv_splits(), [data.final_split()]))
-    return replace(dataset.shape, rows=max(len(split.train) for split in splits if split))
+    splits = (split for data in datasets for split in data.fitted_splits())
+    return replace(dataset.shape, rows=max(len(split.train) for split in splits))
 
 
 def _check_metrics(names: list[str]) -> list[str]:

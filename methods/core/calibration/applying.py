@@ -6,6 +6,7 @@ quantile at level p = mean + √variance · shape(the calibration's score for p)
 
 import numpy as np
 import torch
+from scipy.special import ndtri
 
 from methods.core.calibration.forecasts import LEVELS, PROBITS, Forecasts, Shapes, or_zero
 from methods.core.calibration.records import Calibration
@@ -65,14 +66,38 @@ def as_tensors(columns: dict[str, Column]) -> dict[str, torch.Tensor]:
     return {name: torch.from_numpy(values) for name, values in columns.items()}
 
 
+class CalibratedDistribution(SmoothQuantiles):
+    """Given by its `values` at `LEVELS`, [levels, rows]. See `Calibration.guessed_tail`."""
+
+    def __init__(self, values: torch.Tensor, guessed_tail: float) -> None:
+        super().__init__(LEVELS.tolist(), values)
+        self._guessed_tail = guessed_tail
+
+    def log_mgf(self, t: float) -> torch.Tensor:
+        """A guessed tail is long on purpose, and its exponential would be nearly all of the mean.
+
+        So here it goes on no faster than the Gaussian through the median and the last known quantile.
+        """
+        if not self._guessed_tail:
+            return super().log_mgf(t)
+        known, median = 1 - self._guessed_tail, self.quantile(0.5)
+        gaussian = (
+            median + (self.quantile(known) - median) * torch.from_numpy(PROBITS / ndtri(known))[:, None]
+        )
+        is_guessed = torch.from_numpy(known < LEVELS)[:, None]
+        values = self.values.minimum(gaussian).where(is_guessed, self.values)
+        return SmoothQuantiles(self.levels, values).log_mgf(t)
+
+
 def calibrated(forecasts: Forecasts, calibration: Calibration) -> SmoothQuantiles:
     rescaled = Rescaled(forecasts, calibration)
     values = rescaled.targets_at(np.array(calibration.scores), PROBITS, calibration.least_own_share)
-    predictive = SmoothQuantiles(LEVELS.tolist(), torch.from_numpy(values.T).contiguous())
+    predictive = CalibratedDistribution(torch.from_numpy(values.T).contiguous(), calibration.guessed_tail)
     if forecasts.propagated is not None:
         # Input noise is known, so a row keeps all of it even if the calibration rows did not bear it out.
         least = forecasts.propagated / (1 - _LEAST_OWN_KEPT * rescaled.own_share)
         stretch = (torch.from_numpy(least) / predictive.variance).clamp_min(1).sqrt()
-        predictive = SmoothQuantiles(LEVELS.tolist(), predictive.mean.lerp(predictive.values, stretch))
+        stretched = predictive.mean.lerp(predictive.values, stretch)
+        predictive = CalibratedDistribution(stretched, calibration.guessed_tail)
     predictive.set_parts(as_tensors(rescaled.parts(predictive.variance.numpy())))
     return predictive

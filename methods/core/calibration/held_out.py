@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from scipy.special import poch
 
 from methods.core.calibration.applying import UNCHANGED, Rescaled, calibrated
+from methods.core.calibration.drift import drifting_either_way
 from methods.core.calibration.forecasts import Forecasts
 from methods.core.calibration.incomplete import with_incomplete_scale
 from methods.core.calibration.records import Calibration
-from methods.core.calibration.shape import fit_shape, spread_of
+from methods.core.calibration.shape import fit_shape, guessed_tail, spread_of
 from methods.core.calibration.variance import fit_variance
 from methods.core.metrics import Column
 from methods.core.rows import Rows, time_blocks
@@ -56,7 +57,7 @@ def compared_rows(by_fold: Sequence[Rows]) -> Rows:
     return rows.take(_spaced(len(rows), _COMPARED_ROWS))
 
 
-def independent_rows(errors: Column, sets: Index | None) -> float:
+def independent_rows(errors: Column, sets: Index | None, prior_sets: int = _PRIOR_SETS) -> float:
     """How many independent rows these are worth, by the design effect of their errors' signs and sizes."""
     if sets is None:
         return len(errors)
@@ -67,7 +68,7 @@ def independent_rows(errors: Column, sets: Index | None) -> float:
         ranks = values.argsort().argsort() - (len(values) - 1) / 2
         between = np.sum(np.bincount(set_of_row, ranks) ** 2) * count / max(count - 1, 1)
         effect = max(effect, between / max(np.sum(ranks**2), 1))
-    effect = min((count * effect + _PRIOR_SETS * greatest) / (count + _PRIOR_SETS), greatest)
+    effect = min((count * effect + prior_sets * greatest) / (count + prior_sets), greatest)
     return max(len(errors) / effect, min(len(errors), _FEWEST_INDEPENDENT_ROWS))
 
 
@@ -80,28 +81,34 @@ class HeldOutForecasts:
         y: The standardised target, [rows].
         folds: Each row's fold, [rows]. With one split, all are 0.
         sets: Numbers the groups, or the stretches of time, whose rows are not independent, [rows].
+        forward: Whether the folds are stretches of a series, and a later model will predict.
     """
 
     forecasts: Forecasts
     y: Column
     folds: Index
     sets: Index | None
+    forward: bool = False
 
     @classmethod
     def of(cls, by_fold: Sequence[Rows], forecasts: Sequence[Forecasts]) -> Self:
         rows = reduce(Rows.join, by_fold)
         folds = np.repeat(np.arange(len(by_fold)), [len(part) for part in by_fold])
         sets = time_blocks(rows.times) if rows.groups is None and rows.times is not None else rows.groups
-        return cls(Forecasts.join(forecasts), rows.y, folds, sets)
+        forward = rows.times is not None and len(by_fold) > 1
+        return cls(Forecasts.join(forecasts), rows.y, folds, sets, forward)
 
     def _take(self, index: slice | Index) -> Self:
         sets = None if self.sets is None else self.sets[index]
-        return type(self)(self.forecasts.take(index), self.y[index], self.folds[index], sets)
+        return type(self)(self.forecasts.take(index), self.y[index], self.folds[index], sets, self.forward)
 
     def calibration(self, fold_means: Sequence[Column] = ()) -> Calibration:
         """If the fold models will be averaged, `fold_means` are each one's means for `compared_rows`."""
         rows = self._take(_spaced(len(self.y), _MOST_ROWS))
         count = independent_rows(rows.y - rows.forecasts.mean, rows.sets)
+        if self.forward:
+            # Drift can outlast a stretch, and make a whole fold's errors alike.
+            count = min(count, independent_rows(rows.y - rows.forecasts.mean, rows.folds, prior_sets=0))
         scale, offset = fit_variance(rows.forecasts, rows.y, count)
         found = replace(UNCHANGED, scale=scale, offset=offset)
         found = rows._with_shape(with_incomplete_scale(found, rows.forecasts, rows.y, count), count)
@@ -117,12 +124,18 @@ class HeldOutForecasts:
     def _with_shape(self, calibration: Calibration, count: float) -> Calibration:
         """`calibration` corrects the variance, and the rows are worth `count` independent ones."""
         rescaled = Rescaled(self.forecasts, calibration)
-        scores = fit_shape(rescaled.score_of(self.y), count)
+        observed = rescaled.score_of(self.y)
+        scores = fit_shape(drifting_either_way(observed, self.folds) if self.forward else observed, count)
         # A handful of small errors may be luck, so it takes rows to narrow a model far.
         narrowing = np.median(rescaled.std / Rescaled(self.forecasts, UNCHANGED).std) * spread_of(scores)
         scores = scores * max(np.exp(-count / _ROWS_TO_NARROW) / narrowing, 1)
         least_own_share = float(rescaled.own_share.min())
-        return replace(calibration, scores=tuple(scores.tolist()), least_own_share=least_own_share)
+        return replace(
+            calibration,
+            scores=tuple(scores.tolist()),
+            least_own_share=least_own_share,
+            guessed_tail=guessed_tail(count),
+        )
 
     def _is_clearly_better(self, first: Calibration, second: Calibration, count: float) -> bool:
         """By a paired test of these rows' NLL."""

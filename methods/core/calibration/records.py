@@ -14,6 +14,7 @@ class Calibration:
         least_own_share: The least share of a calibration row's variance that was not input noise.
         pooling: The share of that corrected variance that stays when fold models are averaged.
         incomplete_scale: Multiplies that corrected variance in a row with an empty cell.
+        guessed_tail: The share of each tail whose `scores` are extrapolated from few rows.
     """
 
     scale: float
@@ -22,6 +23,7 @@ class Calibration:
     least_own_share: float = 1.0
     pooling: float = 1.0
     incomplete_scale: float = 1.0
+    guessed_tail: float = 0.0
 
 
 @dataclass(frozen=True)

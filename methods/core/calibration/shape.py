@@ -76,6 +76,14 @@ def fit_shape(scores: Column, independent_rows: float) -> Column:
     return PchipInterpolator(probits, knots)(inside) + beyond
 
 
+def guessed_tail(independent_rows: float) -> float:
+    """The share of each tail that `fit_shape` extrapolates, if its knots lie beyond the last row."""
+    outermost = min(tail for tail, needed in _KNOTS.items() if independent_rows >= needed)
+    if outermost * (independent_rows + 1) >= 1:
+        return 0.0
+    return min(_FEWEST_TAIL_ROWS / (independent_rows + 1), _MOST_TAIL_SHARE)
+
+
 def spread_of(scores: Column) -> float:
     """The std of the Gaussian whose 90% interval is as wide as that of `fit_shape`'s result."""
     ends = ndtri([0.05, 0.95])

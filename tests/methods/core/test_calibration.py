@@ -159,6 +159,35 @@ def test_few_large_groups_hold_on_new_groups():
     assert np.mean(held) == pytest.approx(0.9, abs=0.025)
 
 
+@pytest.mark.parametrize(("biases", "mean"), [([8, 0, 0, 0, 0], 0), ([2, 2.2, 1.8, 2, 2], 2)])
+def test_only_a_bias_that_forward_folds_share_moves_the_mean(biases, mean):
+    folds = np.arange(500) // 100
+    y = np.array(biases)[folds] + np.random.default_rng(0).normal(size=500)
+    predictive = calibrated(ONE_ROW, replace(held_out(y, folds=folds), forward=True).calibration())
+    assert float(predictive.mean) == pytest.approx(mean, abs=0.2)
+    assert float(predictive.quantile(0.95)) > max(biases)
+
+
+def test_a_series_that_does_not_drift_keeps_a_sharp_edge():
+    rng, below = np.random.default_rng(0), []
+    for _ in range(20):
+        rows = held_out(rng.exponential(size=1000) - 1, folds=np.arange(1000) // 200)
+        lower = calibrated(ONE_ROW, replace(rows, forward=True).calibration()).quantile(0.05)
+        below.append(stats.expon(-1).cdf(float(lower)))
+    assert np.mean(below) == pytest.approx(0.05, abs=0.015)
+
+
+@pytest.mark.parametrize("rows", [25, 60])
+def test_a_guessed_tail_does_not_rule_the_mean_of_a_logarithm(rows):
+    rng, means = np.random.default_rng(0), []
+    for _ in range(40):
+        predictive = calibrated(ONE_ROW, held_out(rng.normal(size=rows)).calibration())
+        means.append(float(in_units(predictive, TargetScale(0, 1.2, "log")).mean))
+    truth = stats.lognorm(1.2).mean()
+    assert np.mean(means) == pytest.approx(truth, rel=0.25)
+    assert max(means) < 4 * truth
+
+
 def test_no_row_calibrates_its_own_score():
     y, groups = np.random.default_rng(0).normal(size=100), np.arange(100) // 20
     before = calibrated_columns(held_out(y, sets=groups), TargetScale())["upper"]

@@ -57,7 +57,7 @@ def test_the_split_does_not_undo_a_shuffle_with_the_same_seed(seed):
 def test_small_tables_get_folds(frame, flags, folds):
     dataset = load_data(frame, target="y", **flags)
     assert dataset.settings()["folds"] == len(list(dataset.cv_splits())) == folds
-    assert dataset.final_split() is None
+    assert len(list(dataset.fitted_splits())) == folds
 
 
 def test_default_folds_pass_no_methods_limit_on_rows():
@@ -122,9 +122,11 @@ def test_a_few_undated_rows_train_and_are_not_lost():
 @pytest.mark.parametrize("rows", [20, 57, 400])
 def test_forward_folds_never_train_on_the_future(rows):
     dataset = load_data(series(rows), target="y", features="day")
-    folds, final = list(dataset.cv_splits()), dataset.final_split()
-    for fold in folds:
-        assert fold.train.x[:, 0].max() < fold.val.x[:, 0].min()
+    folds, (*fitted, final) = list(dataset.cv_splits()), dataset.fitted_splits()
+    for fold, seen in zip(folds, fitted, strict=True):
+        assert seen.train.x[:, 0].max() < fold.val.x[:, 0].min()
+        # Only a tiny series lacks earlier rows to stop its models.
+        assert seen.val.x[:, 0].max() < fold.val.x[:, 0].min() or rows < 100
     assert len(folds) > 1
     assert final.train.x[:, 0].max() == folds[0].val.x[:, 0].max() == dataset.val.x[:, 0].max()
     assert len(final.train) + len(final.val) == len(dataset.train) + len(dataset.val)
@@ -134,16 +136,27 @@ def test_forward_folds_never_train_on_the_future(rows):
 def test_a_series_is_predicted_by_the_model_that_knows_its_latest_rows():
     frame = series().sort_values("day").assign(a=[0] * 180 + [1] * 20)
     frame["y"] += 50 * frame.a
-    model = sweep.fit("linear", frame, target="y", time="day", calibrate="none")
+    model = sweep.fit("linear", frame, target="y", time="day")
     assert_allclose(model.predict(frame.tail(3))["mean"], 50, atol=3)
     assert (Model(model._saved.of_fold(0)).predict(frame.tail(3))["mean"] < 10).all()
+
+
+def test_no_forward_fold_stops_the_model_that_it_scores():
+    frame = series().sort_values("day").assign(y=lambda frame: frame.a + 0.1 * frame.y)
+    drifted = frame.assign(y=np.append(frame.y[:-40], frame.y[:-41:-1]))
+    latest = [
+        sweep.fit("mve", own, target="y", time="day", epochs=40, folds=2)._saved.of_fold(0)
+        for own in (frame, drifted)
+    ]
+    assert_allclose(*(Model(saved.uncalibrated()).predict(frame)["mean"] for saved in latest), atol=1e-4)
 
 
 def test_a_long_series_learns_from_its_latest_rows_too():
     frame = series(5000).sort_values("day").assign(a=[0] * 4700 + [1] * 200 + [0, 1] * 50)
     frame["y"] += 50 * frame.a
     assert load_data(frame, target="y").settings()["folds"] == 2
-    assert_allclose(sweep.fit("linear", frame, target="y").predict(frame.tail(2))["mean"], [0, 50], atol=3)
+    model = sweep.fit("linear", frame, target="y", time="day")
+    assert_allclose(model.predict(frame.tail(2))["mean"], [0, 50], atol=3)
 
 
 def test_several_columns_make_one_time():
