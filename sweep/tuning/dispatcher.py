@@ -37,6 +37,8 @@ class _Attempt:
     # When its training began, or would have if its earlier attempts had been part of this one.
     began: float | None = None
     node: str | None = None
+    # The actor that trains, or the first of Ray Train's, which ends the others when that one is lost.
+    worker: Any = None
     # Its job has an outcome, or is waiting to run again.
     settled: bool = False
 
@@ -162,12 +164,12 @@ class Dispatcher:
         if now < self._next_check:
             return
         running = []
-        for trial_id, attempt in self._attempts.items():
+        for attempt in self._attempts.values():
             if attempt.began is None or attempt.settled:
                 continue
             seconds = now - attempt.began
             if self._plan.trial_timeout and seconds > self._plan.trial_timeout * attempt.job.length:
-                self.tune.kill(trial_id)
+                ray.kill(attempt.worker)
                 error = f"it timed out after {self._plan.options.trial_timeout} (--trial-timeout)"
                 self._finish(attempt, Outcome("failed", error=error, seconds=seconds))
             else:
@@ -183,8 +185,10 @@ class Dispatcher:
         if capacity.refresh():
             # What they asked for may be gone for good.
             for trial_id in unplaced:
-                self._retry(self._attempts[trial_id])
-                self.tune.withdraw(trial_id)
+                # Ray Train would leak the resources of a trial that is ended from outside.
+                if self._attempts[trial_id].request.workers == 1:
+                    self._retry(self._attempts[trial_id])
+                    self.tune.withdraw(trial_id)
         if capacity.nodes != before:
             self._nothing_fits = False
             capacity.announce(self._jobs.use_slots(capacity.slots))
@@ -208,7 +212,7 @@ class Dispatcher:
     def receive(self, trial_id: str, report: dict[str, Any]) -> None:
         """What is large is popped from `report`, or Tune would keep every model in memory."""
         checkpoint, outcome = report.pop("checkpoint", None), report.pop("outcome", None)
-        attempt = self._attempts[trial_id]
+        attempt, worker = self._attempts[trial_id], report.pop("worker", None)
         job = attempt.job
         if "broken_node" in report:
             raise SweepError(report["broken_node"])
@@ -217,7 +221,7 @@ class Dispatcher:
         if "began" in report:
             earlier_seconds = report["began"]["seconds"]
             attempt.began, attempt.node = time.monotonic() - earlier_seconds, report["began"]["node"]
-            attempt.has_worker = True
+            attempt.has_worker, attempt.worker = True, worker
             self._capacity.note_work()
             if report["began"]["resumed"]:
                 self._say(f"{job} goes on from its checkpoint, {earlier_seconds:.0f} s into its training.")

@@ -128,15 +128,10 @@ def _keep_freed_actor(_: Callable[..., bool], cache: Any, request: Any, actor: A
 
 
 class TuneControl:
-    """Ends single trials from outside, and decides how long a freed actor is kept."""
+    """Withdraws single trials, and decides how long a freed actor is kept."""
 
     def __init__(self) -> None:
-        self._to_kill: set[str] = set()
         self._to_withdraw: set[str] = set()
-
-    def kill(self, trial_id: str) -> None:
-        """With its worker: stopping a trial only asks it to end at its next report."""
-        self._to_kill.add(trial_id)
 
     def withdraw(self, trial_id: str) -> None:
         """Of a trial that has no worker yet. Tune would wait for one for ever."""
@@ -155,14 +150,14 @@ class TuneControl:
     def _end_step(self, end_step: Callable[..., None], controller: Any) -> None:
         import ray
 
-        to_kill, to_withdraw = self._to_kill, self._to_withdraw
-        self._to_kill, self._to_withdraw = set(), set()
-        for trial in list(controller.get_live_trials()) if to_kill or to_withdraw else ():
-            if trial.trial_id in to_withdraw and trial.status == "PENDING":
+        withdrawn, self._to_withdraw = self._to_withdraw, set()
+        for trial in [trial for trial in controller.get_live_trials() if trial.trial_id in withdrawn]:
+            if trial.status == "PENDING":
                 if trial in controller._staged_trials:
                     controller._unstage_trial_with_resources(trial)
                 controller.stop_trial(trial)
-            elif trial.trial_id in to_kill | to_withdraw and trial.temporary_state.ray_actor:
+            elif trial.temporary_state.ray_actor:
+                # It got a worker in this very step.
                 ray.kill(trial.temporary_state.ray_actor)
         # A freed actor is offered to the next trial. If none takes it, it ends, and so frees its node.
         if controller._actor_cache.num_cached_objects:

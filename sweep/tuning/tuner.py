@@ -30,12 +30,15 @@ _TUNE_SETTINGS = {
 
 
 def run_tuner(dispatcher: Dispatcher, data: TrialData, scratch: Path) -> None:
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+
     # A closure, because it travels with the trial's function to nodes that may lack uqsweep.
     def resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
         request = config["request"]
         if request["workers"] > 1:
             # Tune does not count Ray Train's workers, so their trial itself asks for next to nothing.
-            return tune.PlacementGroupFactory([{"memory": 1 << 20}])
+            # It stays with the driver, because its workers' resources would leak if its node were lost.
+            return tune.PlacementGroupFactory([{"memory": 1 << 20}], bundle_label_selector=[here])
         avoided = [{"ray.io/node-id": f"!in({','.join(request['avoid'])})"}] if request["avoid"] else None
         bundle = {"CPU": request["cpus"], "GPU": request["gpus"]}
         return tune.PlacementGroupFactory([bundle], bundle_label_selector=avoided)

@@ -115,7 +115,8 @@ def run_job(
 
     rows, last = ray.get(data), ray.get(config["checkpoint"]) if config["checkpoint"] else None
     checkpoints = Checkpoints(job["checkpoint_seconds"], lambda saved: report({"checkpoint": saved}), last)
-    report({"began": {"node": node, "seconds": checkpoints.seconds, "resumed": checkpoints.resumed}})
+    began = {"node": node, "seconds": checkpoints.seconds, "resumed": checkpoints.resumed}
+    report({"began": began, "worker": ray.get_runtime_context().current_actor})
     outcome = run_trial(
         method,
         all_methods()[job["method"]].config(**job["config"]),
