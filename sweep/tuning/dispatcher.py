@@ -91,13 +91,10 @@ class Dispatcher:
             # With no trial, Tune takes no steps.
             self.step()
         chosen = None if self._nothing_fits else self._choose()
-        freed, self._freed, self._nothing_fits = self._freed, None, chosen is None
+        self._freed, self._nothing_fits = None, chosen is None
         if chosen is None:
             return None
         job, request = chosen
-        if request != freed:
-            # Or it would compete with this trial for the slot.
-            self._capacity.demand.withdraw()
         self._attempts[trial_id] = _Attempt(job, request)
         checkpoint = self._checkpoints.read(job)
         return {
@@ -196,9 +193,11 @@ class Dispatcher:
             capacity.note_work()
         elif not self.is_done:
             capacity.note_wait()
-        if self._nothing_fits and not unplaced:
-            waiting = self._waiting()
-            capacity.ask_for(waiting)
+        if unplaced:
+            # What we asked for may be holding the very slot that such a trial waits for.
+            capacity.demand.withdraw()
+        elif self._nothing_fits:
+            capacity.ask_for(self._waiting())
             if self._on_lull and not self._jobs.ready() and 0 < len(self._attempts) < capacity.slots:
                 on_lull, self._on_lull = self._on_lull, None
                 on_lull()
