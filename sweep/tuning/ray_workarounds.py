@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import pickle
 import pkgutil
 import subprocess
 import sys
@@ -68,6 +69,14 @@ def started_by_this_process() -> bool:
 
         return worker._global_node.is_head()
     return False
+
+
+def error_of(trial: Any) -> BaseException:
+    """What ended a Tune trial. Its own getters look in storage, which the file reaches only at a snapshot."""
+    try:
+        return pickle.loads(Path(trial.pickled_error_file).read_bytes())
+    except Exception:
+        return RuntimeError("Ray gave no cause")
 
 
 class NoticeBoard:

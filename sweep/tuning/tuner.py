@@ -157,5 +157,4 @@ class _Events(_Adapter, tune.Callback):
         self._unless_stopping(self._dispatcher.release, trial.trial_id)
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        error = trial.get_pickled_error() or trial.get_error() or RuntimeError("Ray gave no cause")
-        self._unless_stopping(self._dispatcher.release, trial.trial_id, error)
+        self._unless_stopping(self._dispatcher.release, trial.trial_id, ray_workarounds.error_of(trial))

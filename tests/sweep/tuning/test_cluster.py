@@ -11,6 +11,8 @@ import pandas as pd
 import psutil
 import pytest
 import torch
+from ray._raylet import GcsClient
+from ray.core.generated import autoscaler_pb2
 from safetensors.numpy import load_file
 
 # It notes each gradient step, and makes the trial long without using a core.
@@ -70,6 +72,38 @@ def test_a_long_trial_goes_on_after_its_node_is_killed_and_after_an_interruption
     for name, expected in load_file("undisturbed/mve/model/weights.safetensors").items():
         np.testing.assert_array_equal(weights[name], expected, err_msg=name)
     assert pd.read_csv("out/trials.csv").seconds[0] > 9.6
+
+
+CRASHING_PLUGIN = """
+import os, time
+
+from methods import toolkit as uq
+from methods.mve import Mve
+from search_spaces.mve import MveConfig
+
+
+@uq.register_method("crashing", MveConfig)
+class Crashing(Mve):
+    def fit(self, data, trainer):
+        if not os.path.exists({mark!r}):
+            open({mark!r}, "w").close()
+            time.sleep(1000)
+        os._exit(1)
+"""
+
+
+def test_a_preemption_is_not_among_the_three_crashes_that_fail_a_trial(ray_cluster, launch, workdir):
+    Path("crashing.py").write_text(CRASHING_PLUGIN.format(mark=str(workdir / "began")))
+    spot = ray_cluster.add_node(num_cpus=1)
+    run = launch(f"--address {ray_cluster.address} --plugin crashing.py --method crashing --trials 1")
+    run.wait_until((workdir / "began").exists)
+    reason = autoscaler_pb2.DrainNodeReason.DRAIN_NODE_REASON_PREEMPTION
+    assert GcsClient(ray_cluster.address).drain_node(spot.node_id, reason, "spot", 1)[0]
+    ray_cluster.remove_node(spot, allow_graceful=True)
+    ray_cluster.add_node(num_cpus=1)
+    run.wait_until(lambda: run.events("finish"))
+    assert run.stderr.count("lost its worker, and will run again") == 3
+    assert run.events("finish")[0]["error"].startswith("its worker was lost 3 times: The actor died")
 
 
 def test_the_wait_for_nodes_ends_with_what_was_asked_for_and_what_exists(ray_cluster, launch):
