@@ -24,6 +24,8 @@ _TUNE_SETTINGS = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
     # Else Ctrl-C makes `fit` return as if all were well.
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    # Else Tune restarts a preempted trial by itself, without its latest checkpoint.
+    "RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE": "1",
     # The dispatcher decides how many trials wait.
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",
 }
