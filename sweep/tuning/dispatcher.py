@@ -239,7 +239,8 @@ class Dispatcher:
         attempt = self._attempts.pop(trial_id)
         self._freed = attempt.request if attempt.has_worker and error is None else None
         self._nothing_fits = False
-        if error is not None:
+        if error is not None or not self._jobs.ready():
+            # A node may have gone, or the lull begun.
             self._next_check = 0.0
         if attempt.settled:
             return
