@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from methods.core.batch import Batch
+from methods.core.devices import outside_inference_mode
 from methods.core.predictive.normal import Normal
 from methods.core.rows import TrialData
 from methods.core.training import Trainer
@@ -53,7 +54,7 @@ class Nigp(NoisyGp[NigpConfig]):
     def slopes(self, features: Tensor) -> Tensor:
         """∇μ, [rows, features]."""
         alpha = torch.linalg.solve_triangular(self.cholesky.mT, self.weights[:, None], upper=True)[:, 0]
-        with torch.inference_mode(False), torch.enable_grad():
+        with outside_inference_mode(), torch.enable_grad():
             blocks = [some.detach().clone().requires_grad_() for some in features.split(self.rows_at_once)]
             totals = ((alpha @ self.prior.covariance(self.x, some)).sum() for some in blocks)
             return torch.cat([torch.autograd.grad(*pair)[0] for pair in zip(totals, blocks, strict=True)])

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from methods.core.devices import outside_inference_mode
 from methods.core.metrics import INTERVAL_LEVEL, Column
 from methods.core.predictive.base import Predictive
 
@@ -21,7 +22,7 @@ def join_columns(parts: Sequence[dict[str, Column]]) -> dict[str, Column]:
 
 
 # Some predictions take derivatives, which a caller's inference mode would forbid.
-@torch.inference_mode(False)
+@outside_inference_mode()
 @torch.no_grad()
 def in_chunks(rows: int, columns_of: Callable[[slice], dict[str, Column]]) -> dict[str, Column]:
     """Join `columns_of` over slices of the rows, which bounds a prediction's memory."""

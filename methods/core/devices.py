@@ -1,6 +1,8 @@
-"""Using a GPU, and finding out when one cannot be used."""
+"""torch's global settings, and finding out whether a GPU can be used."""
 
+import contextlib
 import socket
+from collections.abc import Iterator
 
 import torch
 
@@ -15,6 +17,14 @@ def avoid_compiled_kernels() -> None:
     The variable TORCH_DISABLE_NATIVE_JIT does the same, but only before torch is imported.
     """
     torch.backends.python_native.triton.enabled = False  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def outside_inference_mode() -> Iterator[None]:
+    """With gradients on. `inference_mode(False)` alone also turns on autograd's threads for each device."""
+    threaded = torch.autograd.is_multithreading_enabled()
+    with torch.inference_mode(False), torch.autograd.set_multithreading_enabled(threaded):
+        yield
 
 
 def checked_gpu() -> torch.device:

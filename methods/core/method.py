@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from methods.core.batch import Batch, as_batch
-from methods.core.devices import avoid_compiled_kernels
+from methods.core.devices import avoid_compiled_kernels, outside_inference_mode
 from methods.core.embedding import Embedding
 from methods.core.image_bank import ImageBank
 from methods.core.kernel_posterior import KernelPosterior
@@ -87,7 +87,7 @@ class Method(nn.Module, ABC, Generic[ConfigT]):
             return cls(config, shape, seed)
 
     @classmethod
-    @torch.inference_mode(False)
+    @outside_inference_mode()
     def restore(
         cls, config: ConfigT, shape: Shape, seed: int, state: State, device: torch.device | str = "cpu"
     ) -> Self:

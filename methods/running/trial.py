@@ -11,6 +11,7 @@ import torch
 
 from methods.core.calibration.records import Calibration
 from methods.core.checkpoints import Checkpoints
+from methods.core.devices import outside_inference_mode
 from methods.core.likelihood import Likelihood
 from methods.core.method import Method, State
 from methods.core.metrics import as_loss, summarise
@@ -86,7 +87,7 @@ def cross_validate(method_class: type[Method], config: Config, data: TrialData, 
 
 
 # This also turns gradients on, for a caller who has them off.
-@torch.inference_mode(False)
+@outside_inference_mode()
 def run_trial(
     method_class: type[Method],
     config: Config,
