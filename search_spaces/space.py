@@ -5,6 +5,8 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from search_spaces.target import UNSCALED, TargetScale
+
 OURS = "our choice"
 APPENDIX = "arXiv 2404.08325, appendix"
 
@@ -93,7 +95,7 @@ class ImageShape:
 
 @dataclass(frozen=True)
 class Shape:
-    """The size of the training table, after encoding."""
+    """The size of the training table after encoding, and what its target is like."""
 
     rows: int
     features: int
@@ -101,6 +103,7 @@ class Shape:
     noisy: tuple[int, ...] = ()
     # The images that a network reads beside the features.
     image: ImageShape | None = None
+    target: TargetScale = UNSCALED
 
 
 class Config(BaseModel):

@@ -14,8 +14,9 @@ from methods.core.predictive.base import Predictive
 from methods.core.predictive.mixture import Mixture
 from methods.core.predictive.normal import Normal
 from methods.core.predictive.pool import LinearPool
-from methods.core.rows import TargetScale, TrialData
+from methods.core.rows import TrialData
 from search_spaces.space import Config
+from search_spaces.target import TargetScale
 
 # In standard deviations of the target. It keeps the NLL finite where a fit is exact.
 MIN_STD = 1e-3

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,39 +10,13 @@ from numpy.typing import NDArray
 from methods.core.image_bank import ImageBank
 from search_spaces.propagation import Rule
 from search_spaces.space import ImageShape, Shape
+from search_spaces.target import TargetScale
 
 # The target of rows that are to be predicted.
 NO_TARGET: Any = None
 # The fold of a series' earliest rows, which only ever train.
 NO_FOLD = -1
 _FEWEST_TO_TRAIN, _FEWEST_TO_STOP = 10, 2
-
-
-@dataclass(frozen=True)
-class TargetScale:
-    """The target, or its `transform`, is `mean + std * standardised`."""
-
-    mean: float = 0.0
-    std: float = 1.0
-    transform: Literal["log", "log1p"] | None = None
-
-    @classmethod
-    def fit(cls, y: NDArray[np.float64], transform: Literal["log", "log1p"] | None = None) -> "TargetScale":
-        transformed = cls(transform=transform).standardise(y)
-        return cls(float(transformed.mean()), float(transformed.std()), transform)
-
-    @property
-    def offset(self) -> float:
-        """What is added before the logarithm."""
-        return float(self.transform == "log1p")
-
-    def standardise(self, y: NDArray[np.float64]) -> NDArray[np.float64]:
-        transformed = np.log(np.maximum(y + self.offset, np.finfo(float).tiny)) if self.transform else y
-        return (transformed - self.mean) / self.std
-
-    def to_units(self, standardised: NDArray[np.float64]) -> NDArray[np.float64]:
-        transformed = self.mean + self.std * standardised
-        return np.exp(transformed) - self.offset if self.transform else transformed
 
 
 def time_blocks(times: NDArray[np.float64]) -> NDArray[np.int64]:
@@ -128,7 +102,7 @@ class TrialData:
 
     @property
     def shape(self) -> Shape:
-        return Shape(len(self.train), self.train.x.shape[1], self.noisy, self.image)
+        return Shape(len(self.train), self.train.x.shape[1], self.noisy, self.image, self.target_scale)
 
     @property
     def averages_folds(self) -> bool:

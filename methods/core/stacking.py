@@ -9,7 +9,7 @@ from methods.core.metrics import Column
 from methods.core.predictive.base import Predictive
 from methods.core.predictive.pool import Stacked, cdf_distances
 from methods.core.predictive.units import in_units
-from methods.core.rows import TargetScale
+from search_spaces.target import TargetScale
 
 # A member this light changes nothing, and would still cost time at every prediction.
 _LEAST_WEIGHT = 0.02

@@ -18,13 +18,14 @@ from methods.core.columns import prediction_columns, scored_columns
 from methods.core.method import Method
 from methods.core.metrics import Column, summarise
 from methods.core.plan import Outcome, TrialPlan
-from methods.core.rows import Rows, TargetScale, TrialData
+from methods.core.rows import Rows, TrialData
 from methods.core.training import Trainer
 from methods.running.predicting import tabulate
 from methods.running.trainable import method_class
 from methods.running.trial import fit, run_trial
 from search_spaces.catalog import all_methods
 from search_spaces.space import Choices, Config, Search, Shape
+from search_spaces.target import TargetScale
 
 CPU = torch.device("cpu")
 _SLIGHT_STD = 0.02

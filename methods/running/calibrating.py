@@ -14,7 +14,7 @@ from methods.core.columns import ROWS_AT_ONCE, join_columns, scored_columns
 from methods.core.metrics import Column
 from methods.core.predictive.base import Predictive
 from methods.core.predictive.units import in_units
-from methods.core.rows import TargetScale
+from search_spaces.target import TargetScale
 
 Correction = Callable[[Forecasts], Predictive]
 

@@ -9,10 +9,11 @@ from methods.core.method import Method
 from methods.core.metrics import Column
 from methods.core.predictive.base import Predictive
 from methods.core.predictive.units import in_units
-from methods.core.rows import Rows, TargetScale
+from methods.core.rows import Rows
 from methods.propagation.input_noise import InputNoise
 from methods.propagation.rules import propagate
 from search_spaces.propagation import Rule
+from search_spaces.target import TargetScale
 
 
 def predict_rows(

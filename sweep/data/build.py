@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from methods.core.rows import TargetScale
+from search_spaces.target import TargetScale
 from sweep.common.errors import InputError, invalid_option
 from sweep.common.plugins import with_registered_data
 from sweep.data.builtin import BUILT_IN

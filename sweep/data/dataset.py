@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from methods.core.rows import Rows, TargetScale, TrialData, time_blocks
+from methods.core.rows import Rows, TrialData, time_blocks
+from search_spaces.target import TargetScale
 from sweep.data.conventions import Conventions
 from sweep.data.encode import Encoder
 from sweep.data.leakage import copied_rows, likely_leaks

@@ -14,9 +14,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from safetensors import SafetensorError, safe_open
 
 from methods.core.calibration.records import Calibration, ConformalScores
-from methods.core.rows import TargetScale
 from search_spaces.propagation import Rule
 from search_spaces.space import Shape
+from search_spaces.target import TargetScale
 from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, first_line
 from sweep.common.files import checksum, replace_file

@@ -61,6 +61,10 @@ class Predictive(ABC):
     def crps(self, y: Tensor) -> Tensor:
         """The continuous ranked probability score, E|Y − y| − E|Y − Y'|/2."""
 
+    def mass(self, y: Tensor) -> Tensor:
+        """P(Y = y), which `cdf` includes. It is 0 but for a count, or at a bound that targets touch."""
+        return torch.zeros_like(self.mean + y)
+
     def quantile_table(self, probabilities: Sequence[float]) -> Tensor:
         """[probabilities, rows]. Where each quantile takes a search, these may be approximate."""
         return torch.stack([self.quantile(probability) for probability in probabilities])

@@ -57,6 +57,9 @@ class Transformed(Predictive):
     def cdf(self, y: Tensor) -> Tensor:
         return self.base.cdf(self.inverse(y))
 
+    def mass(self, y: Tensor) -> Tensor:
+        return self.base.mass(self.inverse(y))
+
     def central_level(self, y: Tensor) -> Tensor:
         return self.base.central_level(self.inverse(y))
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from methods.core.predictive.base import Predictive
 from methods.core.predictive.transformed import Affine, Transformed
-from methods.core.rows import TargetScale
+from search_spaces.target import TargetScale
 
 # The edges of the CRPS integral's panels, in standard deviations: narrow in the middle, for sharp modes.
 _PANEL_EDGES = 8 * np.sinh(np.linspace(-2.5, 2.5, 49)) / np.sinh(2.5)

@@ -20,8 +20,8 @@ from methods.core.predictive.quantiles import Quantiles
 from methods.core.predictive.samples import Samples
 from methods.core.predictive.student_t import StudentT
 from methods.core.predictive.units import in_units
-from methods.core.rows import TargetScale
 from methods.running.calibrating import calibrated_columns
+from search_spaces.target import TargetScale
 
 
 def tensor(values):

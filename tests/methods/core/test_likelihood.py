@@ -9,11 +9,11 @@ from torch.distributions import constraints
 from methods.core.batch import Batch
 from methods.core.likelihood import Gaussian, Likelihood, likelihood_for
 from methods.core.predictive.student_t import StudentT
-from methods.core.rows import TargetScale
 from methods.core.testing import MethodContract, fit_method
 from methods.parts import likelihood_network
 from search_spaces.bnn_vi import BnnViConfig
 from search_spaces.mve import MveConfig
+from search_spaces.target import TargetScale
 
 RNG = np.random.default_rng(0)
 OUTPUTS, Y = torch.tensor(RNG.normal(size=(4, 6, 2))), torch.tensor(RNG.normal(size=6))

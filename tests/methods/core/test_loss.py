@@ -10,11 +10,12 @@ from torch import nn
 from methods.core.loss import Loss, average
 from methods.core.plan import TrialPlan
 from methods.core.predictive.base import Point
-from methods.core.rows import Rows, TargetScale, TrialData
+from methods.core.rows import Rows, TrialData
 from methods.core.stage import BatchStage, Members
 from methods.core.testing import as_trial_data, fit_method
 from methods.core.training import Trainer
 from search_spaces.shared import GradientConfig
+from search_spaces.target import TargetScale
 
 
 @pytest.mark.parametrize(("axes", "weight_axes"), [("r", "r"), ("sr", "r"), ("mr", "mr"), ("msr", "mr")])

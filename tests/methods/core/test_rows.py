@@ -2,7 +2,8 @@ import numpy as np
 import torch
 
 from methods.core.batch import Batch
-from methods.core.rows import Rows, TargetScale, TrialData
+from methods.core.rows import Rows, TrialData
+from search_spaces.target import TargetScale
 
 NUMBERS = np.arange(12)
 COLUMN = NUMBERS[:, None].astype(np.float32)

@@ -5,10 +5,11 @@ import torch
 
 from methods.core.method import BatchMethod
 from methods.core.predictive.base import Point
-from methods.core.rows import Rows, TargetScale
+from methods.core.rows import Rows
 from methods.running.predicting import tabulate
 from search_spaces.nigp import NigpConfig
 from search_spaces.space import Shape
+from search_spaces.target import TargetScale
 
 
 class Spy(BatchMethod):

@@ -13,8 +13,8 @@ from methods.core.predictive.pool import pooled
 from methods.core.predictive.quantiles import Quantiles
 from methods.core.predictive.symmetric_conformal import NonconformityScore, SymmetricConformal
 from methods.core.predictive.units import in_units
-from methods.core.rows import TargetScale
 from methods.core.stacking import best_weights, stacking_terms
+from search_spaces.target import TargetScale
 
 RNG = np.random.default_rng(0)
 MEANS, STDS, Y = RNG.normal(0, 1, (3, 40)), np.exp(RNG.uniform(-3, 0.3, (3, 40))), RNG.normal(0, 1, 40)

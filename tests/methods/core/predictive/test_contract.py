@@ -18,7 +18,7 @@ from methods.core.predictive.student_t import StudentT
 from methods.core.predictive.symmetric_conformal import SymmetricConformal
 from methods.core.predictive.transformed import Affine
 from methods.core.predictive.units import in_units
-from methods.core.rows import TargetScale
+from search_spaces.target import TargetScale
 
 MEANS = torch.tensor([[-1.0, 0.5], [1.5, 0.0], [0.2, 3.0]]).double()
 STDS = torch.tensor([[0.5, 1.0], [0.3, 0.4], [1.2, 0.8]]).double()
