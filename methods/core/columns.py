@@ -9,6 +9,8 @@ from torch import Tensor
 from methods.core.devices import outside_inference_mode
 from methods.core.metrics import INTERVAL_LEVEL, Column
 from methods.core.predictive.base import Predictive
+from methods.core.predictive.labels import with_label_error
+from methods.core.rows import Rows
 
 ROWS_AT_ONCE = 512
 
@@ -52,3 +54,14 @@ def scored_columns(predictive: Predictive, y: Column, level: float = INTERVAL_LE
         # Rounding can give exactly 0, but the interval of level 0 holds nothing.
         scores["central_level"] = predictive.central_level(truth).clamp_min(1e-300)
     return prediction_columns(predictive, level) | _to_numpy(scores)
+
+
+def scored_rows(predictive: Predictive, rows: Rows, level: float = INTERVAL_LEVEL) -> dict[str, Column]:
+    """`scored_columns` of labelled `rows`, in the predictive's units, with their `weight` and `y_std`.
+
+    `predictive` is of the true value. The columns are of the label, so each row's known error is added.
+    """
+    if rows.y_std is not None:
+        predictive = with_label_error(predictive, predictive.mean.new_tensor(rows.y_std))
+    given = {name: getattr(rows, name) for name in ("weight", "y_std") if getattr(rows, name) is not None}
+    return scored_columns(predictive, rows.y, level) | given

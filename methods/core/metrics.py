@@ -1,9 +1,12 @@
 """Every metric, from per-row scores. This module needs no torch."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
+
+from methods.core.weights import weighted_variance
 
 Column = NDArray[np.float64]
 
@@ -30,9 +33,11 @@ def interval_scores(y: Column, lower: Column, upper: Column, level: float = INTE
     return upper - lower + 2 / (1 - level) * miss
 
 
-def observed_coverage(central_level: Column) -> Column:
+def observed_coverage(central_level: Column, weight: Column | None = None) -> Column:
     """The share of rows inside the central interval, at each of `CALIBRATION_LEVELS`."""
-    return np.searchsorted(np.sort(central_level), CALIBRATION_LEVELS, side="right") / len(central_level)
+    order = np.argsort(central_level)
+    inside = np.append(0, np.cumsum(np.ones(len(order)) if weight is None else weight[order]))
+    return inside[np.searchsorted(central_level[order], CALIBRATION_LEVELS, side="right")] / inside[-1]
 
 
 def area_between(gap: Column) -> float:
@@ -50,30 +55,37 @@ def summarise(
     """Each of `METRICS`; None where `rows` lacks what it needs, or where it is not finite.
 
     `rows` holds `y` and any of `mean`, `std`, `crps`, `nll`, `central_level`, and `lower` with `upper`.
+    A row counts as often as its `weight` says. `y_std` is the part of `std` that is the label's known error.
     `abstain_above` adds `ABSTENTION_METRICS`, for keeping only the rows whose std is at most that.
     """
-    y = rows["y"]
-    found = {name: rows[name].mean() for name in ("crps", "nll") if name in rows}
+    names = METRICS if abstain_above is None else METRICS + ABSTENTION_METRICS
+    if "weight" in rows:
+        # Even an infinite score counts for nothing at weight 0.
+        rows = {name: values[rows["weight"] > 0] for name, values in rows.items()}
+        if not len(rows["y"]):
+            return dict.fromkeys(names)
+    y, weight = rows["y"], rows.get("weight")
+    mean = partial(np.average, weights=weight)
+    found = {name: mean(rows[name]) for name in ("crps", "nll") if name in rows}
     if "mean" in rows:
         error = y - rows["mean"]
-        found |= {"rmse": np.sqrt(np.mean(error**2)), "mae": np.abs(error).mean()}
+        found |= {"rmse": np.sqrt(mean(error**2)), "mae": mean(np.abs(error))}
         if np.ptp(y) > 0:
-            found["r2"] = 1 - np.mean(error**2) / y.var()
+            found["r2"] = 1 - mean(error**2) / weighted_variance(y, weight)
     if "std" in rows:
-        found["sharpness"] = np.sqrt(np.mean(rows["std"] ** 2))
+        found["sharpness"] = np.sqrt(mean(rows["std"] ** 2))
     if "central_level" in rows:
-        gap = observed_coverage(rows["central_level"]) - CALIBRATION_LEVELS
+        gap = observed_coverage(rows["central_level"], weight) - CALIBRATION_LEVELS
         found |= {"mace": np.abs(gap).mean(), "miscalibration_area": area_between(gap)}
     if "lower" in rows:
         lower, upper = rows["lower"], rows["upper"]
-        found["coverage"] = np.mean((lower <= y) & (y <= upper))
-        found["interval_width"] = np.mean(upper - lower)
-        found["interval_score"] = interval_scores(y, lower, upper, level).mean()
+        found["coverage"] = mean((lower <= y) & (y <= upper))
+        found["interval_width"] = mean(upper - lower)
+        found["interval_score"] = mean(interval_scores(y, lower, upper, level))
     if abstain_above is not None and "std" in rows:
-        kept = rows["std"] <= abstain_above
-        found["retained_fraction"] = kept.mean()
+        kept = rows["std"] <= np.hypot(abstain_above, rows.get("y_std", 0))
+        found["retained_fraction"] = mean(kept)
         if kept.any():
-            found["rmse_delta"] = found["rmse"] - np.sqrt(np.mean(error[kept] ** 2))
-    names = METRICS if abstain_above is None else METRICS + ABSTENTION_METRICS
+            found["rmse_delta"] = found["rmse"] - np.sqrt(mean(np.where(kept, error**2, 0)) / mean(kept))
     finite = {name: float(value) for name, value in found.items() if np.isfinite(value)}
     return {name: finite.get(name) for name in names}

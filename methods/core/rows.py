@@ -25,6 +25,11 @@ def time_blocks(times: NDArray[np.float64]) -> NDArray[np.int64]:
     return (rank // np.ceil(np.sqrt(len(times)))).astype(np.int64)
 
 
+def _units_per_std(y: NDArray[np.float64], scale: TargetScale) -> NDArray[np.float64] | float:
+    """The slope of `scale.to_units` at each target `y`."""
+    return scale.std * np.maximum(y + scale.offset, 1e-100) if scale.transform else scale.std
+
+
 @dataclass(frozen=True)
 class Rows:
     """Some rows as a method sees them. A field that does not apply is None.
@@ -70,6 +75,16 @@ class Rows:
         theirs = other._arrays()
         joined = {name: np.concatenate([values, theirs[name]]) for name, values in self._arrays().items()}
         return replace(self, **joined)
+
+    def standardised(self, scale: TargetScale) -> "Rows":
+        """Of rows whose `y` and `y_std` are in the target's units."""
+        y_std = None if self.y_std is None else self.y_std / _units_per_std(self.y, scale)
+        return replace(self, y=scale.standardise(self.y), y_std=y_std)
+
+    def in_units(self, scale: TargetScale) -> Self:
+        """The inverse of `standardised`."""
+        y = scale.to_units(self.y)
+        return replace(self, y=y, y_std=None if self.y_std is None else self.y_std * _units_per_std(y, scale))
 
     def cut(self, fraction: float, seed: int) -> tuple["Rows", "Rows"]:
         """The rest, and a random `fraction` of the rows in whole groups. Neither is empty."""

@@ -1,14 +1,17 @@
 """The weights of the best mixture of several models (Yao et al. 2018), from per-row terms."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from scipy import optimize, special
 
 from methods.core.metrics import Column
 from methods.core.predictive.base import Predictive
+from methods.core.predictive.labels import with_label_error
 from methods.core.predictive.pool import Stacked, cdf_distances
 from methods.core.predictive.units import in_units
+from methods.core.rows import Rows
 from search_spaces.target import TargetScale
 
 # A member this light changes nothing, and would still cost time at every prediction.
@@ -34,17 +37,29 @@ def stacking_terms(
     return {"crps": members.crps(truth).T.numpy(), "distance": distances.permute(2, 0, 1).numpy()}
 
 
+def labelled_terms(
+    standardised: Sequence[Predictive], scale: TargetScale, rows: Rows, metric: str
+) -> dict[str, Column]:
+    """`stacking_terms` of `rows` in the target's units, with their known errors and their `weight`."""
+    y_std = rows.standardised(scale).y_std
+    if y_std is not None:
+        standardised = [with_label_error(member, member.mean.new_tensor(y_std)) for member in standardised]
+    terms = stacking_terms(standardised, scale, rows.y, metric)
+    return terms if rows.weight is None else terms | {"weight": rows.weight}
+
+
 def best_weights(terms: dict[str, Column]) -> Column:
     """Weights that sum to 1. Each loss is convex in them, so the optimum is global."""
     count = next(iter(terms.values())).shape[1]
+    mean = partial(np.average, axis=0, weights=terms.get("weight"))
     if "crps" in terms:
-        crps, distance = terms["crps"].mean(0), terms["distance"].mean(0)
+        crps, distance = mean(terms["crps"]), mean(terms["distance"])
 
     def loss(weights: Column) -> float:
         if "log_density" in terms:
-            return -special.logsumexp(terms["log_density"] + np.log(weights.clip(1e-300)), axis=1).mean()
+            return -mean(special.logsumexp(terms["log_density"] + np.log(weights.clip(1e-300)), axis=1))
         if "error" in terms:
-            return np.log(np.mean((terms["error"] @ weights) ** 2) + 1e-300)
+            return np.log(mean((terms["error"] @ weights) ** 2) + 1e-300)
         return (weights @ crps - weights @ distance @ weights / 2) / crps.min()
 
     def solve(allowed: Column) -> Column:

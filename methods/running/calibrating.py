@@ -10,7 +10,7 @@ from methods.core.calibration.conformal import conformal, conformal_scores
 from methods.core.calibration.forecasts import Forecasts
 from methods.core.calibration.held_out import HeldOutForecasts, Index
 from methods.core.calibration.records import Calibration, ConformalScores
-from methods.core.columns import ROWS_AT_ONCE, join_columns, scored_columns
+from methods.core.columns import ROWS_AT_ONCE, join_columns, scored_rows
 from methods.core.metrics import Column
 from methods.core.predictive.base import Predictive
 from methods.core.predictive.units import in_units
@@ -22,12 +22,12 @@ Correction = Callable[[Forecasts], Predictive]
 def _scored(
     held_out: HeldOutForecasts, scale: TargetScale, corrections: Iterable[tuple[Index, Correction]]
 ) -> dict[str, Column]:
-    order, parts = [], []
+    order, parts, labels = [], [], held_out.labels.in_units(scale)
     for index, correct in corrections:
         order.append(index)
         for rows in np.split(index, range(ROWS_AT_ONCE, len(index), ROWS_AT_ONCE)):
             predictive = in_units(correct(held_out.forecasts.take(rows)), scale)
-            parts.append(scored_columns(predictive, scale.to_units(held_out.y[rows])))
+            parts.append(scored_rows(predictive, labels.take(rows)))
     position = np.concatenate(order).argsort()
     return {name: values[position] for name, values in join_columns(parts).items()}
 

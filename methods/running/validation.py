@@ -8,7 +8,7 @@ import numpy as np
 from methods.core.calibration.forecasts import Forecasts
 from methods.core.calibration.held_out import HeldOutForecasts, compared_rows
 from methods.core.calibration.records import Calibration
-from methods.core.columns import join_columns, scored_columns
+from methods.core.columns import join_columns, scored_rows
 from methods.core.method import Method
 from methods.core.metrics import Column
 from methods.core.plan import Diverged
@@ -25,8 +25,10 @@ class RawValidation:
         self._scale, self._rule = data.target_scale, data.propagation
 
     def columns_of(self, method: Method, rows: Rows) -> Columns:
-        y = self._scale.to_units(rows.y)
-        return tabulate(method, rows, self._scale, lambda p, some: scored_columns(p, y[some]), self._rule)
+        labels = rows.in_units(self._scale)
+        return tabulate(
+            method, rows, self._scale, lambda p, some: scored_rows(p, labels.take(some)), self._rule
+        )
 
     def finish(self, by_fold: list[Columns]) -> tuple[Columns, Calibration | None]:
         """Every validation row's `scored_columns`, and the calibration of the trial's model."""

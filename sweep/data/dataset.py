@@ -26,7 +26,7 @@ class HeldOut(Rows):
     def standardised(self, scale: TargetScale) -> Rows:
         """As a trial sees them."""
         rows = Rows(**{field.name: getattr(self, field.name) for field in fields(Rows)})
-        return replace(rows, y=scale.standardise(self.y))
+        return rows.standardised(scale)
 
     @property
     def resampling_groups(self) -> NDArray[np.integer]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from methods.core.columns import in_chunks, join_columns
 from methods.core.metrics import Column, as_loss
-from methods.core.stacking import best_weights, stacking_terms
+from methods.core.stacking import best_weights, labelled_terms
 from search_spaces.catalog import all_methods
 from sweep.data.dataset import Dataset, HeldOut
 from sweep.models.predictor import Predictor
@@ -37,7 +37,7 @@ def _terms(models: list[Predictor], rows: HeldOut, dataset: Dataset, metric: str
     def terms_of(chunk: slice) -> dict[str, Column]:
         part = rows.take(chunk)
         predictions = [model.standardised(part) for model in models]
-        return stacking_terms(predictions, dataset.target_scale, part.y, metric)
+        return labelled_terms(predictions, dataset.target_scale, part, metric)
 
     return in_chunks(len(rows), terms_of)
 

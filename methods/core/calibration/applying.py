@@ -35,11 +35,18 @@ class Rescaled:
         self.std, self.own_share = np.sqrt(variance), own / variance
         self._epistemic_share = np.minimum((scale * or_zero(forecasts.epistemic) + disagreement) / own, 1)
         gaussian_share = np.maximum((offset + disagreement) / variance, _LEAST_GAUSSIAN_SHARE)
-        self._shapes = Shapes(forecasts.shape, gaussian_share)
+        self._gaussian_share, self._shapes = gaussian_share, Shapes(forecasts.shape, gaussian_share)
 
-    def score_of(self, y: Column) -> Column:
-        """Each target's normal score. These are standard normal if the shape needs no correction."""
-        return self._shapes.score_of((y - self._forecasts.mean) / self.std)
+    def label_std(self, y_std: Column | None) -> Column:
+        """The std of labels that have this known error."""
+        return np.hypot(self.std, or_zero(y_std))
+
+    def score_of(self, y: Column, y_std: Column | None = None) -> Column:
+        """Each label's normal score. These are standard normal if the shape needs no correction."""
+        std, shapes = self.label_std(y_std), self._shapes
+        if y_std is not None:
+            shapes = Shapes(self._forecasts.shape, 1 - (1 - self._gaussian_share) * (self.std / std) ** 2)
+        return shapes.score_of((y - self._forecasts.mean) / std)
 
     def targets_at(self, scores: Column, probits: Column, least_own_share: float) -> Column:
         """The targets that have these `scores`, [rows, scores].

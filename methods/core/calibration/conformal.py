@@ -3,6 +3,7 @@
 Each of n held-out rows has a signed score, and gives a new row the target that would have that score. With
 folds, it does so through the model that did not train on it. The quantile at level p is the ⌈(n + 1)·p⌉-th
 smallest of those targets above the median, and the ⌊(n + 1)·p⌋-th below it. So each tail holds by itself.
+Weighted rows are first turned into as many equal ones as they are worth.
 """
 
 import math
@@ -22,6 +23,7 @@ from methods.core.calibration.records import Calibration, ConformalScores
 from methods.core.metrics import Column
 from methods.core.predictive.base import PredictionWarning
 from methods.core.predictive.quantiles import SmoothQuantiles
+from methods.core.weights import effective_rows, resampled
 
 # Rounding in a level, as in 2·0.95 − 1, must not change its rank.
 _SLACK = 1e-9
@@ -35,8 +37,15 @@ _LEAST_RISE = 1e-9
 
 def conformal_scores(held_out: HeldOutForecasts, calibration: Calibration) -> ConformalScores:
     rescaled = Rescaled(held_out.forecasts, calibration)
-    scores = rescaled.score_of(held_out.y)
-    by_fold = [np.sort(scores[held_out.folds == fold]) for fold in np.unique(held_out.folds)]
+    scores = rescaled.score_of(held_out.y, held_out.y_std)
+    weight, by_fold = held_out.weight, []
+    for fold in np.unique(held_out.folds):
+        own = held_out.folds == fold
+        if weight is None:
+            by_fold.append(np.sort(scores[own]))
+        else:
+            count = max(round(effective_rows(weight) * weight[own].sum() / weight.sum()), 1)
+            by_fold.append(scores[own][resampled(scores[own], weight[own], count)])
     return ConformalScores(tuple(tuple(own.tolist()) for own in by_fold), float(rescaled.own_share.min()))
 
 

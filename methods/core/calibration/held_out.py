@@ -18,7 +18,9 @@ from methods.core.calibration.records import Calibration
 from methods.core.calibration.shape import fit_shape, guessed_tail, spread_of
 from methods.core.calibration.variance import fit_variance
 from methods.core.metrics import Column
+from methods.core.predictive.labels import with_label_error
 from methods.core.rows import Rows, time_blocks
+from methods.core.weights import effective_rows, resampled, weighted_quantile, weighted_variance
 
 Index = NDArray[np.intp]
 
@@ -32,6 +34,7 @@ _FEWEST_INDEPENDENT_ROWS = 5
 # Measured: how much more fold models disagree on new rows, if each fits its own rows exactly.
 _GROWTH_IF_LEARNT = 0.7
 _LEAST_POOLING = 0.25
+_LEAST_WEIGHT = 1e-100
 # Each time this many rows, a std may fall by a further factor of e.
 _ROWS_TO_NARROW = 5
 # A model keeps its own variance if that wins by this many standard errors, on at most this many rows.
@@ -42,13 +45,13 @@ def _spaced(count: int, most: int) -> slice:
     return slice(None, None, -(-count // most))
 
 
-def _variance_among(means: Column) -> float:
+def _variance_among(means: Column, weight: Column | None) -> float:
     """Of models' `means` [models, rows]. It is found from the mean std, which few rows do not sway."""
     freedom = len(means) - 1
     if not freedom:
         return 0.0
     mean_of_chi = np.sqrt(2) * poch(freedom / 2, 0.5)
-    return float(len(means) * (means.std(0).mean() / mean_of_chi) ** 2)
+    return float(len(means) * (np.average(means.std(0), weights=weight) / mean_of_chi) ** 2)
 
 
 def compared_rows(by_fold: Sequence[Rows]) -> Rows:
@@ -57,19 +60,26 @@ def compared_rows(by_fold: Sequence[Rows]) -> Rows:
     return rows.take(_spaced(len(rows), _COMPARED_ROWS))
 
 
-def independent_rows(errors: Column, sets: Index | None, prior_sets: int = _PRIOR_SETS) -> float:
+def independent_rows(
+    errors: Column, sets: Index | None, prior_sets: int = _PRIOR_SETS, weight: Column | None = None
+) -> float:
     """How many independent rows these are worth, by the design effect of their errors' signs and sizes."""
+    weight = np.ones(len(errors)) if weight is None else weight
+    rows = effective_rows(weight)
     if sets is None:
-        return len(errors)
-    _, set_of_row, sizes = np.unique(sets, return_inverse=True, return_counts=True)
-    count, greatest = len(sizes), np.sum(sizes**2) / len(errors)
+        return rows
+    set_of_row = np.unique(sets, return_inverse=True)[1]
+    sizes = np.bincount(set_of_row, weight)
+    count, greatest = len(sizes), np.sum(sizes**2) / np.sum(weight**2)
     effect = 1.0
     for values in (errors, np.abs(errors)):
-        ranks = values.argsort().argsort() - (len(values) - 1) / 2
+        order = values.argsort()
+        ranks = (np.cumsum(weight[order]) - weight[order] / 2)[order.argsort()] - weight.sum() / 2
+        ranks = ranks * weight / weight.mean() ** 2
         between = np.sum(np.bincount(set_of_row, ranks) ** 2) * count / max(count - 1, 1)
         effect = max(effect, between / max(np.sum(ranks**2), 1))
     effect = min((count * effect + prior_sets * greatest) / (count + prior_sets), greatest)
-    return max(len(errors) / effect, min(len(errors), _FEWEST_INDEPENDENT_ROWS))
+    return max(rows / effect, min(rows, _FEWEST_INDEPENDENT_ROWS))
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,8 @@ class HeldOutForecasts:
         folds: Each row's fold, [rows]. With one split, all are 0.
         sets: Numbers the groups, or the stretches of time, whose rows are not independent, [rows].
         forward: Whether the folds are stretches of a series, and a later model will predict.
+        weight: How much each row counts, [rows].
+        y_std: Each label's known error, standardised, [rows]. The calibration is of the true value.
     """
 
     forecasts: Forecasts
@@ -89,6 +101,8 @@ class HeldOutForecasts:
     folds: Index
     sets: Index | None
     forward: bool = False
+    weight: Column | None = None
+    y_std: Column | None = None
 
     @classmethod
     def of(cls, by_fold: Sequence[Rows], forecasts: Sequence[Forecasts]) -> Self:
@@ -96,38 +110,59 @@ class HeldOutForecasts:
         folds = np.repeat(np.arange(len(by_fold)), [len(part) for part in by_fold])
         sets = time_blocks(rows.times) if rows.groups is None and rows.times is not None else rows.groups
         forward = rows.times is not None and len(by_fold) > 1
-        return cls(Forecasts.join(forecasts), rows.y, folds, sets, forward)
+        # No choice of rows may then have a total weight of 0.
+        weight = None if rows.weight is None else rows.weight.clip(_LEAST_WEIGHT * rows.weight.max())
+        return cls(Forecasts.join(forecasts), rows.y, folds, sets, forward, weight, rows.y_std)
+
+    @property
+    def labels(self) -> Rows:
+        """The rows without their features."""
+        return Rows(np.empty((len(self.y), 0), np.float32), self.y, y_std=self.y_std, weight=self.weight)
 
     def _take(self, index: slice | Index) -> Self:
-        sets = None if self.sets is None else self.sets[index]
-        return type(self)(self.forecasts.take(index), self.y[index], self.folds[index], sets, self.forward)
+        arrays = {
+            name: values[index] for name, values in vars(self).items() if isinstance(values, np.ndarray)
+        }
+        return replace(self, forecasts=self.forecasts.take(index), **arrays)
 
     def calibration(self, fold_means: Sequence[Column] = ()) -> Calibration:
         """If the fold models will be averaged, `fold_means` are each one's means for `compared_rows`."""
         rows = self._take(_spaced(len(self.y), _MOST_ROWS))
-        count = independent_rows(rows.y - rows.forecasts.mean, rows.sets)
+        errors = rows.y - rows.forecasts.mean
+        count = independent_rows(errors, rows.sets, weight=rows.weight)
         if self.forward:
             # Drift can outlast a stretch, and make a whole fold's errors alike.
-            count = min(count, independent_rows(rows.y - rows.forecasts.mean, rows.folds, prior_sets=0))
-        scale, offset = fit_variance(rows.forecasts, rows.y, count)
+            count = min(count, independent_rows(errors, rows.folds, prior_sets=0, weight=rows.weight))
+        scale, offset = fit_variance(rows.forecasts, rows.labels, count)
         found = replace(UNCHANGED, scale=scale, offset=offset)
-        found = rows._with_shape(with_incomplete_scale(found, rows.forecasts, rows.y, count), count)
+        found = rows._with_shape(with_incomplete_scale(found, rows.forecasts, rows.labels, count), count)
         # The variance is fitted as if errors had one mode. That would push a right model's modes apart.
         shape_alone = rows._with_shape(UNCHANGED, count)
         if rows._is_clearly_better(shape_alone, found, count):
             found = shape_alone
         if not len(fold_means):
             return found
-        error = float(np.mean(np.abs(rows.y - rows.forecasts.mean) / Rescaled(rows.forecasts, found).std))
+        std = Rescaled(rows.forecasts, found).label_std(rows.y_std)
+        error = float(np.average(np.abs(errors) / std, weights=rows.weight))
         return replace(found, pooling=self._pooling(found, np.stack(fold_means), error))
 
     def _with_shape(self, calibration: Calibration, count: float) -> Calibration:
         """`calibration` corrects the variance, and the rows are worth `count` independent ones."""
         rescaled = Rescaled(self.forecasts, calibration)
-        observed = rescaled.score_of(self.y)
-        scores = fit_shape(drifting_either_way(observed, self.folds) if self.forward else observed, count)
+        observed, weight = rescaled.score_of(self.y, self.y_std), self.weight
+        if self.y_std is not None:
+            # A label that is mostly error says little of the true value's shape.
+            given = np.ones(len(self.y)) if weight is None else weight
+            weight = given * (rescaled.std / rescaled.label_std(self.y_std)) ** 2
+            count = min(count, effective_rows(weight))
+        equal = resampled(observed, weight)
+        observed = observed[equal]
+        scores = fit_shape(
+            drifting_either_way(observed, self.folds[equal]) if self.forward else observed, count
+        )
         # A handful of small errors may be luck, so it takes rows to narrow a model far.
-        narrowing = np.median(rescaled.std / Rescaled(self.forecasts, UNCHANGED).std) * spread_of(scores)
+        ratios = rescaled.std / Rescaled(self.forecasts, UNCHANGED).std
+        narrowing = weighted_quantile(ratios, 0.5, self.weight) * spread_of(scores)
         scores = scores * max(np.exp(-count / _ROWS_TO_NARROW) / narrowing, 1)
         least_own_share = float(rescaled.own_share.min())
         return replace(
@@ -140,11 +175,15 @@ class HeldOutForecasts:
     def _is_clearly_better(self, first: Calibration, second: Calibration, count: float) -> bool:
         """By a paired test of these rows' NLL."""
         some = self._take(_spaced(len(self.y), _TESTED_ROWS))
-        y = torch.tensor(some.y)
-        gains = calibrated(some.forecasts, first).log_density(y) - calibrated(
-            some.forecasts, second
-        ).log_density(y)
-        return bool(gains.mean() > _CLEAR_GAIN * gains.std(correction=0) / np.sqrt(min(count, len(y))))
+        y, y_std = torch.tensor(some.y), None if some.y_std is None else torch.tensor(some.y_std)
+
+        def log_density(calibration: Calibration) -> Column:
+            return with_label_error(calibrated(some.forecasts, calibration), y_std).log_density(y).numpy()
+
+        gains = log_density(first) - log_density(second)
+        count = min(count, len(y) if some.weight is None else effective_rows(some.weight))
+        error = np.sqrt(weighted_variance(gains, some.weight) / count)
+        return bool(np.average(gains, weights=some.weight) > _CLEAR_GAIN * error)
 
     def _pooling(self, calibration: Calibration, fold_means: Column, error: float) -> float:
         """Held-out errors are one model's. The average's squared error is less by their disagreement d.
@@ -152,12 +191,14 @@ class HeldOutForecasts:
         Each new row's own d is then added to its variance, so the mean of d comes off twice.
         `error` is the mean absolute error, in corrected stds.
         """
-        compared = _spaced(len(self.y), _COMPARED_ROWS)
-        std = Rescaled(self.forecasts.take(compared), calibration).std
-        disagreement = _variance_among(fold_means / std)
+        compared = self._take(_spaced(len(self.y), _COMPARED_ROWS))
+        std = Rescaled(compared.forecasts, calibration).std
+        disagreement = _variance_among(fold_means / std, compared.weight)
         count = len(fold_means)
-        trained = np.arange(count) != self.folds[compared, None]
-        among_trained = _variance_among((fold_means / std).T[trained].reshape(-1, count - 1).T)
+        trained = np.arange(count) != compared.folds[:, None]
+        among_trained = _variance_among(
+            (fold_means / std).T[trained].reshape(-1, count - 1).T, compared.weight
+        )
         # Models that agree on the rows they trained on have learnt those rows, and differ more on new ones.
         learnt = max(1 - among_trained / disagreement, 0) if disagreement else 0
         on_new_rows = disagreement * (count - 1) / count * (1 + _GROWTH_IF_LEARNT * learnt)
