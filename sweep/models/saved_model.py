@@ -48,6 +48,17 @@ class Part(BaseModel):
     only_validates: bool = False
 
 
+class RowRoles(BaseModel):
+    """The flags of `launch` that say how labelled rows are ordered, tied and counted. Format 1 kept none."""
+
+    time: str | None = None
+    group: str | None = None
+    series: str | None = None
+    weight: str | None = None
+    target_std: str | float | None = None
+    min_target: float | None = None
+
+
 class SavedModel(BaseModel):
     """The fields are the keys of model.json, so they keep their names. `states` holds the weights."""
 
@@ -65,6 +76,7 @@ class SavedModel(BaseModel):
     conformal_scores: list[float] | None = None
     # How `encoder.input_std` is carried through the parts that do not account for it.
     propagation: Rule | None = None
+    roles: RowRoles = RowRoles()
     # The SHA-256 of each file of weights, by its name. Released models of format 1 have none.
     checksums: dict[str, str] = {}
     _states: list[State]

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from methods.core.plan import Outcome, TrialPlan
 from methods.core.rows import TrialData
 from sweep.common.catalog import find_method
-from sweep.models.saved_model import Part, SavedModel
+from sweep.models.saved_model import Part, RowRoles, SavedModel
 from sweep.planning.plan import Plan
 
 
@@ -98,4 +98,5 @@ def saved_model(plan: Plan, job: Job, outcome: Outcome) -> SavedModel:
         parts=parts,
         calibration=outcome.calibration,
         propagation=dataset.propagation,
+        roles=RowRoles(**dataset.options.model_dump(include=set(RowRoles.model_fields))),
     ).with_states([model.state for model in outcome.models])

@@ -129,7 +129,7 @@ class HeldOutForecasts:
         """If the fold models will be averaged, `fold_means` are each one's means for `compared_rows`."""
         rows = self._take(_spaced(len(self.y), _MOST_ROWS))
         errors = rows.y - rows.forecasts.mean
-        count = independent_rows(errors, rows.sets, weight=rows.weight)
+        count = within_folds = independent_rows(errors, rows.sets, weight=rows.weight)
         if self.forward:
             # Drift can outlast a stretch, and make a whole fold's errors alike.
             count = min(count, independent_rows(errors, rows.folds, prior_sets=0, weight=rows.weight))
@@ -140,6 +140,7 @@ class HeldOutForecasts:
         shape_alone = rows._with_shape(UNCHANGED, count)
         if rows._is_clearly_better(shape_alone, found, count):
             found = shape_alone
+        found = replace(found, rows=float(within_folds))
         if not len(fold_means):
             return found
         std = Rescaled(rows.forecasts, found).label_std(rows.y_std)

@@ -15,6 +15,7 @@ class Calibration:
         pooling: The share of that corrected variance that stays when fold models are averaged.
         incomplete_scale: Multiplies that corrected variance in a row with an empty cell.
         guessed_tail: The share of each tail whose `scores` are extrapolated from few rows.
+        rows: How many independent rows it rests on, and so how sure its coverage is.
     """
 
     scale: float
@@ -24,6 +25,7 @@ class Calibration:
     pooling: float = 1.0
     incomplete_scale: float = 1.0
     guessed_tail: float = 0.0
+    rows: float | None = None
 
 
 @dataclass(frozen=True)
