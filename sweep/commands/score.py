@@ -13,30 +13,32 @@ def score(
     file: Annotated[str, flag(MAIN)],
     /,
     *,
+    target: Annotated[str, flag(MAIN, "COL")] = "y",
     level: Annotated[float, flag(MAIN, "P")] = 0.9,
     as_json: Annotated[bool, flag(MAIN, name="--json")] = False,
     reading: Annotated[ReadOptions | None, Parameter(name="*")] = None,
 ) -> None:
-    """Score any tool's Gaussian predictions or intervals.
+    """Score the output of `predict`, or any tool's Gaussian predictions or intervals.
 
     Intervals alone get only the interval metrics. For example:
-      uqsweep score sweeps/storms-wind/mve/predictions.csv
+      uqsweep score predictions.csv --target wind
       uqsweep score intervals.csv --level 0.95 --json
 
     Args:
-        file: A table with the columns y, mean and std, or y, lower and upper. A split column is optional.
+        file: True values beside mean and std, or lower and upper, or all four. A split column is optional.
+        target: The column of true values.
         level: The probability that the intervals should hold.
         as_json: Print only JSON on standard output.
     """
     from sweep.data.sources import read_source
     from sweep.models.request import check_probability
-    from sweep.results.outside_predictions import COLUMNS, score_table
+    from sweep.results.outside_predictions import expected_columns, score_table
     from sweep.views.terminal.screen import Screen
     from sweep.views.text import number
 
     check_probability(level, "--level")
-    table = read_source(file, reading or ReadOptions(), COLUMNS)
-    scores = score_table(table, level)
+    table = read_source(file, reading or ReadOptions(), expected_columns(target))
+    scores = score_table(table, target, level)
     screen = Screen(keep_stdout_clean=as_json)
     for note in table.notes:
         screen.say(note)

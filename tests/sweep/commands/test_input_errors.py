@@ -51,7 +51,7 @@ def folder(tmp_path, monkeypatch, table):
         (f"{TABLE} --method mve postgresql://me:secret@127.0.0.1/db", "me:***@"),
         ("predict nowhere --data table.csv --output out.csv", "does not exist"),
         ("predict . --data table.csv --output out.csv --level 90", "between 0 and 1"),
-        ("score table.csv", "needs the columns y, mean and std"),
+        ("score table.csv", "needs the columns mean and std"),
         ("spaces gpp", "Did you mean 'gp'"),
     ],
 )

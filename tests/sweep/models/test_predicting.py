@@ -148,3 +148,18 @@ def test_score_refuses_columns_in_different_units(workdir, cli):
     Path("s.csv").write_text("y,lower,upper\n5 kg,4000 g,6000 g\n6 kg,5000 g,7000 g\n")
     status, _, error = cli("score", "s.csv")
     assert (status, "differ in their units" in error) == (2, True)
+
+
+def test_score_reads_what_predict_wrote_with_its_own_intervals(workdir, cli, table):
+    rng = np.random.default_rng(0)
+    skewed = table.drop(columns="y").assign(upper=table.a + rng.exponential(1, len(table)))
+    sweep.fit("linear", skewed, target="upper", folds=1).save("model")
+    skewed.assign(upper=skewed.upper.mask(skewed.index < 5)).to_csv("new.csv", index=False)
+    assert cli("predict", "model", "--data", "new.csv", "--output", "p.csv", "--level", "0.8")[0] == 0
+    scores = json.loads(cli("score", "p.csv", "--target", "upper", "--level", "0.8", "--json")[1])
+    rows = pd.read_csv("p.csv")[5:]
+    assert scores["coverage"] == pytest.approx(rows.input_upper.between(rows.lower, rows.upper).mean())
+    assert scores["interval_width"] == pytest.approx((rows.upper - rows.lower).mean())
+    assert scores["crps"] > 0
+    status, _, error = cli("score", "p.csv")
+    assert (status, "--target" in error) == (2, True)
