@@ -21,7 +21,7 @@ TABLES = {
     "salaries": ("ISLR/Hitters", "Salary", ""),
     "biomass": ("modeldata/biomass", "HHV", "sample dataset"),
     "body": ("openintro/bdims", "wgt", ""),
-    "cells": ("modeldata/cells", "fiber_width_ch_1", "case"),
+    "cells": ("modeldata/cells", "entropy_inten_ch_3", "case"),
     "weather": ("mosaicData/Weather", "avg_humidity", "date high_humidity low_humidity precip events"),
     "fastfood": ("openintro/fastfood", "sodium", "item"),
     "expenses": ("Ecdat/MedExp", "med", ""),

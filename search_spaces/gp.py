@@ -1,6 +1,8 @@
+from typing import Literal
+
 from search_spaces.catalog import register
 from search_spaces.shared_gp import KernelConfig
-from search_spaces.space import Range, Shape, tunable
+from search_spaces.space import Choices, Range, Shape, tunable
 
 # The kernel matrix and its Cholesky factor take 200 MB each at this size.
 MOST_ROWS = 5000
@@ -11,6 +13,11 @@ class GpConfig(KernelConfig):
     """An exact Gaussian process."""
 
     lr: float = tunable(0.2, Range(0.05, 0.4, log=True), "Peak rate of Adam, on log hyperparameters.", gt=0)
+    encoding: Literal["raw", "ranks"] = tunable(
+        "raw",
+        Choices("raw", "ranks"),
+        "The inputs as they are, or numbers as normal scores beside each label's effect.",
+    )
     max_epochs: int | None = tunable(
         None,
         None,

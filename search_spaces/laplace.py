@@ -36,7 +36,7 @@ class LaplaceConfig(PartlyStochasticConfig):
     test_samples: int = tunable(30, Range(20, 50), "Weight samples that a sampled prediction averages.", ge=1)
 
     def stochastic_weights(self, shape: Shape) -> int:
-        sizes = [shape.features, *[self.width] * self.depth, 1]
+        sizes = [self.most_inputs(shape), *[self.width] * self.depth, 1]
         return sum(
             (sizes[number] + 1) * sizes[number + 1]
             for number, name in enumerate(self.layer_names)

@@ -1,7 +1,9 @@
+from typing import Literal
+
 from search_spaces.catalog import register
 from search_spaces.shared import BurnInConfig, NetworkConfig
 from search_spaces.shared_sampled_inputs import SampledInputConfig
-from search_spaces.space import Range, tunable
+from search_spaces.space import Choices, Range, tunable
 
 
 @register("ncp", "Bayesian network")
@@ -11,6 +13,7 @@ class NcpConfig(SampledInputConfig, BurnInConfig):
     reads_images = False
 
     batch_size: int = NetworkConfig.retuned("batch_size", 128, Range(64, 256, log=True))
+    encoding: Literal["raw", "piecewise"] = NetworkConfig.retuned("encoding", "raw", Choices("raw"))
     weight_decay: float = NetworkConfig.retuned("weight_decay", 5e-3)
     contrast_std: float = tunable(
         0.5, Range(0.3, 2.0, log=True), "Noise that moves rows away from the data. Features have 1.", gt=0

@@ -23,6 +23,8 @@ def refusal(rule: Rule, config: Config, noisy_columns: int) -> str | None:
             )
         if rule == "moment_matching":
             return f"{rule} needs exact moments, and trees have none; use --propagation monte_carlo"
+    if rule in ("taylor2", "moment_matching") and config.input_encoding in ("piecewise", "ranks"):
+        return f"{rule} needs a smooth model, and this encoding has kinks; use --propagation unscented"
     if rule == "taylor2" and activation == "relu":
         has_choice = config.hyperparameters()["activation"].searched
         return (

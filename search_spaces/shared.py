@@ -5,7 +5,21 @@ from typing import Any, Literal
 from pydantic import field_validator
 
 from search_spaces.backbones import PERCEPTRONS, is_timm, plug_in_names, unknown_trunk
-from search_spaces.space import APPENDIX, OURS, Choices, Config, Range, Shape, tunable
+from search_spaces.space import (
+    APPENDIX,
+    FEWEST_RAMPS_EACH,
+    MOST_RAMPS,
+    MOST_RAMPS_EACH,
+    OURS,
+    Choices,
+    Config,
+    Range,
+    Shape,
+    tunable,
+)
+
+# Its encoded copy of the table would hold three times as many.
+_MOST_PIECEWISE_CELLS = 100_000_000
 
 
 class GradientConfig(Config):
@@ -29,12 +43,24 @@ class NetworkConfig(GradientConfig):
         "mlp; residual_mlp, which adds each hidden layer's input to its output; or a plug-in's. "
         "On images also cnn, which the first two then stand on, or a timm model such as resnet18.",
     )
+    encoding: Literal["raw", "piecewise"] = tunable(
+        "raw",
+        Choices("raw", "piecewise"),
+        "The inputs as they are, or also ramps between each number's quantiles, and each label's effect.",
+    )
     pretrained: bool = tunable(False, None, "Start a timm backbone from its published weights.")
     augment: bool = tunable(True, None, "Flip and turn the training images at random.", APPENDIX)
 
     @property
     def layer_names(self) -> list[str]:
         return [*(f"hidden{number}" for number in range(self.depth)), "head"]
+
+    def most_inputs(self, shape: Shape) -> int:
+        """The columns that the first layer reads, if every feature is a number with many values."""
+        if self.encoding != "piecewise":
+            return shape.features
+        ramps = min(MOST_RAMPS_EACH * shape.features, max(MOST_RAMPS, FEWEST_RAMPS_EACH * shape.features))
+        return shape.features + ramps
 
     def has_trunk(self, shape: Shape) -> bool:
         """Whether another network stands between the rows and the first hidden layer."""
@@ -53,7 +79,22 @@ class NetworkConfig(GradientConfig):
         return unknown_trunk(name)
 
     def constraint_violation(self, shape: Shape) -> str | None:
-        return super().constraint_violation(shape) or self.backbone_violation(shape)
+        return (
+            super().constraint_violation(shape)
+            or self.backbone_violation(shape)
+            or self._encoding_violation(shape)
+        )
+
+    def _encoding_violation(self, shape: Shape) -> str | None:
+        if self.input_encoding == "raw":
+            return None
+        if self.backbone not in PERCEPTRONS and not shape.image:
+            return f"backbone {self.backbone} reads the table's own columns; use encoding raw"
+        if self.input_std != "ignored":
+            return "it reads the features' stds, so it needs the features as they are; use encoding raw"
+        if shape.rows * shape.features > _MOST_PIECEWISE_CELLS:
+            return f"encoding piecewise takes at most {_MOST_PIECEWISE_CELLS:,} cells; use encoding raw"
+        return None
 
 
 class BurnInConfig(NetworkConfig):

@@ -12,6 +12,9 @@ APPENDIX = "arXiv 2404.08325, appendix"
 
 InputStd = Literal["ignored", "optional", "required"]
 FunctionClass = Literal["linear", "kernel", "trees", "any"]
+ENCODINGS = ("raw", "piecewise", "ranks", "native")
+# Of the encoding piecewise: for one column, and for all if that leaves each the fewest.
+MOST_RAMPS_EACH, MOST_RAMPS, FEWEST_RAMPS_EACH = 16, 512, 2
 
 
 @dataclass(frozen=True)
@@ -134,6 +137,12 @@ class Config(BaseModel):
         new = Field(default)
         new.metadata += [*limits, Hyperparameter(default, search or old.search, old.meaning, old.source)]
         return new
+
+    @property
+    def input_encoding(self) -> str:
+        """A plug-in's own hyperparameter `encoding` may mean something else."""
+        name = getattr(self, "encoding", "raw")
+        return name if name in ENCODINGS else "raw"
 
     def constraint_violation(self, shape: Shape) -> str | None:
         """Why this point cannot run on data of this shape, with the alternative. The search avoids it."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Generic, Self, TypeVar
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from methods.core.batch import Batch, as_batch
 from methods.core.devices import avoid_compiled_kernels, outside_inference_mode
 from methods.core.embedding import Embedding
+from methods.core.encoding import PREFIX, InputEncoding
 from methods.core.image_bank import ImageBank
 from methods.core.kernel_posterior import KernelPosterior
 from methods.core.noise import Noise, PredictionNoise
@@ -90,8 +92,15 @@ class Method(nn.Module, ABC, Generic[ConfigT]):
     @outside_inference_mode()
     def restore(
         cls, config: ConfigT, shape: Shape, seed: int, state: State, device: torch.device | str = "cpu"
-    ) -> Self:
+    ) -> "Method":
         """A fitted method, ready to predict in float64. Image trunks, for speed, stay in float32."""
+        own = {name: value for name, value in state.items() if not name.startswith(PREFIX)}
+        if len(own) < len(state):
+            encoding = InputEncoding.of(
+                {name.removeprefix(PREFIX): state[name] for name in state.keys() - own}
+            )
+            inner = cls.restore(config, encoding.shape_of(shape), seed, own, device)
+            return Encoded(inner, encoding.to(device), shape)
         # `state` holds every weight, so nothing is downloaded.
         blank = config
         if getattr(config, "pretrained", False):
@@ -113,3 +122,21 @@ class BatchMethod(Method[ConfigT]):
 
     def predict(self, x: Tensor) -> Predictive:
         return self.predict_batch(as_batch(x))
+
+
+class Encoded(BatchMethod):
+    """A fitted method behind its `InputEncoding`. It takes the table's own columns, which `shape` counts."""
+
+    def __init__(self, method: Method, encoding: InputEncoding, shape: Shape) -> None:
+        super().__init__(method.config, shape, method.seed)
+        self.method, self.encoding = method, encoding
+
+    def fit(self, data: TrialData, trainer: Trainer) -> None:
+        raise TypeError("a restored method cannot be fitted again")
+
+    def predict_batch(self, batch: Batch) -> Predictive:
+        x_std = None if batch.x_std is None else self.encoding.encode_std(batch.x_std)
+        return self.method.predict_batch(replace(batch, x=self.encoding(batch.x), x_std=x_std))
+
+    def export_state(self) -> State:
+        return self.method.export_state() | self.encoding.export()

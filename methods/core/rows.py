@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from methods.core.image_bank import ImageBank
+from methods.core.layout import Layout
 from search_spaces.propagation import Rule
 from search_spaces.space import ImageShape, Shape
 from search_spaces.target import TargetScale
@@ -114,6 +115,8 @@ class TrialData:
     # With images, each row's `image` is its number in `images`.
     image: ImageShape | None = field(default=None, kw_only=True)
     images: ImageBank | None = field(default=None, kw_only=True)
+    # Without it, every column is taken for a number.
+    layout: Layout | None = field(default=None, kw_only=True)
 
     @property
     def shape(self) -> Shape:

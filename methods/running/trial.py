@@ -12,6 +12,7 @@ import torch
 from methods.core.calibration.records import Calibration
 from methods.core.checkpoints import Checkpoints
 from methods.core.devices import outside_inference_mode
+from methods.core.encoding import fit_encoding
 from methods.core.likelihood import Likelihood
 from methods.core.method import Method, State
 from methods.core.metrics import as_loss, summarise
@@ -36,7 +37,8 @@ def fit(
     shape, seed = data.shape, trainer.plan.seed
     if violation := config.constraint_violation(shape):
         raise ValueError(violation)
-    method = method_class.build(config, shape, seed).to(trainer.device)
+    encoding, data = fit_encoding(config.input_encoding, data, seed)
+    method = method_class.build(config, data.shape, seed).to(trainer.device)
     for module in method.modules():
         if isinstance(module, Likelihood):
             module.check(data)
@@ -47,7 +49,7 @@ def fit(
     with torch.random.fork_rng(devices=[trainer.device] if trainer.device.type == "cuda" else []):
         torch.manual_seed(seed)
         method.fit(_as_seen_by(config, data), trainer)
-    state = method.export_state()
+    state = method.export_state() | (encoding.export() if encoding else {})
     restored = method_class.restore(config, shape, seed, state, trainer.device)
     if data.images is not None:
         restored.show(data.images)

@@ -157,6 +157,7 @@ def build_dataset(
         val=parts["val"].standardised(scale),
         target_scale=scale,
         noisy=encoder.noisy_columns,
+        layout=encoder.layout(encoded.x[: len(train)]),
         propagation=options.propagation,
         image=image.shape if image and not image.frozen else None,
         image_set=image_set,

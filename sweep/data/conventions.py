@@ -21,3 +21,5 @@ class Conventions:
     models_empty_cells: bool = True
     # Otherwise --conformal sets rows aside even where there are folds.
     conformal_uses_folds: bool = True
+    # Otherwise the labels beyond the 50 commonest are all one.
+    numbers_rarer_labels: bool = True

@@ -32,7 +32,7 @@ def fit_plausible_values(encoder: Encoder, rows: Rows) -> PlausibleValues:
     for at, (feature, columns) in enumerate(zip(encoder.features, encoder.blocks, strict=True)):
         filled = rows.x[~empty[:, at], columns][::every]
         if isinstance(feature, Categorical):
-            plausible.shares[feature.name] = filled.mean(0, np.float64).tolist()
+            plausible.shares[feature.name] = filled[:, : len(feature.categories)].mean(0, np.float64).tolist()
             is_learnt = "" in feature.categories and is_learnable(empty[:, at])
         else:
             quantiles = np.quantile(filled[:, 0].astype(float), [_NORMAL.cdf(score) for score in _SCORES])
@@ -74,7 +74,8 @@ def draw_features(encoder: Encoder, rows: Rows) -> NDArray[np.float32]:
         if isinstance(feature, Categorical):
             # What the shares leave over is the rare categories, which are 0 in every column.
             category = np.searchsorted(np.cumsum(plausible.shares[feature.name]), _uniform(at))
-            x[:, chosen, columns] = (category[:, None] == np.arange(len(feature.categories)))[:, None]
+            common = slice(columns.start, columns.start + len(feature.categories))
+            x[:, chosen, common] = (category[:, None] == np.arange(len(feature.categories)))[:, None]
             continue
         quantiles = plausible.quantiles[feature.name]
         x[:, chosen, columns.start] = np.interp(scores[at][:, chosen], _SCORES, quantiles)

@@ -3,6 +3,7 @@
 The JSON of these classes is stored with every model: add fields only with defaults, and rename none.
 """
 
+import hashlib
 import re
 from itertools import accumulate, pairwise
 from typing import Annotated, Literal, Self
@@ -12,6 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from methods.core.layout import Layout, OneHot, find_knots
 from methods.core.rows import Rows
 from sweep.common.errors import InputError, suggest
 from sweep.data.extremes import ABSURD, Fences
@@ -23,6 +25,7 @@ from sweep.tables.spelling import FORMAT_1, Spelling
 from sweep.tables.table import Table
 
 MOST_CATEGORIES = 50
+_MOST_RARER = 20_000
 _MANY_LABELS = (10, MOST_CATEGORIES)
 # One absurd cell must not overflow a model's float32.
 _FARTHEST = 1e9
@@ -147,6 +150,10 @@ class Date(Numeric):
         return np.column_stack([self.standardise(seconds), *np.nan_to_num(waves), *self._extras(seconds)])
 
 
+def _digest(label: str) -> str:
+    return hashlib.blake2b(casefold(label).encode(errors="replace"), digest_size=6).hexdigest()
+
+
 class Categorical(BaseModel):
     """A 0 or 1 per category. A label that is rare or new is 0 in all, and "" is the empty cell."""
 
@@ -154,6 +161,8 @@ class Categorical(BaseModel):
     kind: Literal["categorical"] = "categorical"
     categories: list[str]
     rare: list[str] = []
+    rarer: list[str] = []
+    """Digests of the labels beyond the categories, which may be people's names. One column numbers them."""
     kept_words: list[str] = []
     """Those, such as NA for Namibia, that are labels here and empty cells elsewhere."""
     empty_means_na: bool = False
@@ -178,6 +187,14 @@ class Categorical(BaseModel):
             empty_means_na="NA" in known and "" not in known and not are_codes,
         )
 
+    def numbering_rarer_labels(self, labels: NDArray[np.object_]) -> Self:
+        """Those of the training `labels` for which there was no room, and which more than one row has."""
+        if len(self.categories) < MOST_CATEGORIES:
+            return self
+        counts = pd.Series(labels).value_counts().groupby(casefold).sum()
+        counts = counts[counts > 1].drop(list(map(casefold, self.categories)), errors="ignore")
+        return self.model_copy(update={"rarer": sorted(map(_digest, counts.nlargest(_MOST_RARER).index))})
+
     def without_rare_labels(self) -> Self:
         """They may be people's names, and a model is shared. Only another case of a category must stay."""
         spellings = set(map(casefold, self.categories))
@@ -187,16 +204,25 @@ class Categorical(BaseModel):
 
     @property
     def encoded_names(self) -> list[str]:
-        return [f"{self.name}={category}" for category in self.categories]
+        names = [f"{self.name}={category}" for category in self.categories]
+        return [*names, f"{self.name}:rarer"] if self.rarer else names
 
     def is_empty(self, table: Table) -> NDArray[np.bool_]:
         return self._labels(table) == ""
 
     def encode(self, table: Table) -> NDArray[np.float64]:
-        return (self._positions(table)[:, None] == np.arange(len(self.categories))).astype(float)
+        one_hot = (self._positions(table)[:, None] == np.arange(len(self.categories))).astype(float)
+        return np.column_stack([one_hot, self._rarer_numbers(table)]) if self.rarer else one_hot
 
     def outside(self, table: Table) -> NDArray[np.bool_]:
-        return (self._positions(table) < 0) & ~self.is_empty(table)
+        return (self._positions(table) < 0) & (self._rarer_numbers(table) == 0) & ~self.is_empty(table)
+
+    def _rarer_numbers(self, table: Table) -> NDArray[np.intp]:
+        """From 1, and 0 for any other label."""
+        if not self.rarer:
+            return np.zeros(len(table), np.intp)
+        codes, labels = pd.factorize(self._labels(table))
+        return pd.Index(self.rarer).get_indexer(list(map(_digest, labels)))[codes] + 1
 
     def _labels(self, table: Table) -> NDArray[np.object_]:
         labels = table.labels(self.name, self.kept_words)
@@ -264,6 +290,16 @@ class Encoder(BaseModel):
         """Each feature's columns of the matrix."""
         stops = accumulate((len(feature.encoded_names) for feature in self.features), initial=0)
         return [slice(start, stop) for start, stop in pairwise(stops)]
+
+    def layout(self, x: NDArray[np.float32]) -> Layout:
+        """Of the matrix, whose training rows are `x`."""
+        one_hot, empty_flags = [], {}
+        for feature, columns in zip(self.features, self.blocks, strict=True):
+            if isinstance(feature, Categorical):
+                one_hot.append(OneHot(columns.start, len(feature.categories), len(feature.rarer)))
+            elif feature.flags_empty:
+                empty_flags[columns.start] = columns.stop - 1
+        return Layout(tuple(one_hot), empty_flags, find_knots(x, tuple(one_hot)))
 
     @property
     def needed_columns(self) -> list[str]:

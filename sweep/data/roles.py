@@ -249,9 +249,12 @@ def _fit_categorical(
     check_categories(name, count)
     if not feature.categories:
         return "made of rare labels"
-    if feature.rare:
+    if conventions.numbers_rarer_labels:
+        feature = feature.numbering_rarer_labels(labels)
+    told_apart = len(feature.categories) + len(feature.rarer)
+    if told_apart < count:
         table.note(
-            f"{name!r} has {count:,} categories, and only the {len(feature.categories)} commonest are told "
+            f"{name!r} has {count:,} categories, and only the {told_apart:,} commonest are told "
             "apart. If it identifies rows that belong together, give it to --group."
         )
     return feature.without_rare_labels()

@@ -16,4 +16,5 @@ FORMAT_1_DEFAULTS: dict[str, Any] = {
     "remembers_spelling": False,
     "models_empty_cells": False,
     "conformal_uses_folds": False,
+    "numbers_rarer_labels": False,
 }
