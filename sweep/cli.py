@@ -3,17 +3,21 @@
 import sys
 from collections.abc import Callable, Sequence
 
+from sweep.commands.check import check
 from sweep.commands.launch import launch
 from sweep.commands.predict import predict
 from sweep.commands.report import report
 from sweep.commands.running import fail, make_app, run_command
 from sweep.commands.score import score
 from sweep.commands.spaces import spaces
-from sweep.common.errors import suggest
+from sweep.commands.suggest import suggest
+from sweep.common import errors
 
 COMMANDS: dict[str, Callable[..., int | None]] = {
     "launch": launch,
     "predict": predict,
+    "check": check,
+    "suggest": suggest,
     "score": score,
     "report": report,
     "spaces": spaces,
@@ -31,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         run_command(COMMANDS[name], f"uqsweep {name}", rest)
     app = make_app("uqsweep")
     if name not in (*app.help_flags, *app.version_flags):
-        fail(f"There is no command {name!r}. {suggest(name, COMMANDS)}", 2)
+        fail(f"There is no command {name!r}. {errors.suggest(name, COMMANDS)}", 2)
     app.help = _OVERVIEW
     for place, command in enumerate(COMMANDS.values()):
         app.command(command, sort_key=place)

@@ -27,6 +27,8 @@ def predict(
     level: Annotated[float, flag(MAIN, "P")] = 0.9,
     quantiles: Annotated[list[str] | None, flag(RESULTS, "P,...")] = None,
     exceeds: Annotated[list[str] | None, flag(RESULTS, "X,...", allow_leading_hyphen=True)] = None,
+    adapt: Annotated[bool, flag(RESULTS)] = False,
+    time: Annotated[str | None, flag(RESULTS, "COL,...")] = None,
     input_std: Annotated[list[str] | None, flag(INPUT_NOISE, "COL=STD")] = None,
     propagation: Annotated[str | None, flag(INPUT_NOISE, "RULE")] = None,
     plugin: Annotated[list[str] | None, flag(OTHER, "FILE")] = None,
@@ -45,13 +47,16 @@ def predict(
         level: The probability between `lower` and `upper`.
         quantiles: Adds a column for each, as 0.1,0.5.
         exceeds: Adds the chance that the target is above each value, as 34,64.
+        adapt: Adapt `lower` and `upper` to the labels of earlier rows, where the table has them.
+        time: For --adapt, the columns that order the rows. Default: as launched, or else the table's order.
         input_std: A feature's noise in its units, as COL=VALUE or COL=COL_OF_STDS. Repeatable.
         propagation: The rule that carries that noise through: monte_carlo (the default), taylor1, taylor2,
             moment_matching, gauss_hermite or unscented.
         plugin: The file or module that defines the model's method or backbone. Repeatable.
     """
     from sweep.data.sources import read_source, stream_source
-    from sweep.models.request import PredictionRequest
+    from sweep.models.adapting import read_adaptation
+    from sweep.models.request import PredictionRequest, side_by_side
     from sweep.models.uncertain_inputs import NoiseRequest, plan_noise
     from sweep.results.loading import read_model
     from sweep.tables.write import check_format, write_table
@@ -67,12 +72,14 @@ def predict(
     saved = read_model(folder, method)
     options = RowsToPredict.of(reading or ReadOptions(), saved.encoder.missing)
     source = data, options, saved.encoder.feature_names
-    chunks = stream_source(*source) if saved.encoder.rows_are_independent else iter([read_source(*source)])
+    can_stream = saved.encoder.rows_are_independent and not adapt
+    chunks = stream_source(*source) if can_stream else iter([read_source(*source)])
     first = next(chunks)
     output_file(output, [first.path] if first.path else [])
     # Finds a missing column or a bad cell before the wait for torch.
     noise = plan_noise(saved, first, NoiseRequest(input_std, propagation))
     noise.encoder.transform(first)
+    adaptation = read_adaptation(saved, first, adapt, time)
 
     from sweep.models.model import Model
 
@@ -84,10 +91,12 @@ def predict(
             if saved.encoder.image and destination.exists():
                 output_file(output, [file.path for file in saved.encoder.image.bank(chunk).frames.files])
             predictions = model.answer(chunk, request, noise)
+            if adaptation:
+                predictions = adaptation.applied(predictions, level)
             counts.update(rows=len(predictions), outside=int(predictions["outside_training"].sum()))
             # A method may warn about each batch.
             caught[:] = {(item.category, str(item.message)): item for item in caught}.values()
-            yield _side_by_side(chunk.cells, predictions)
+            yield side_by_side(chunk.cells, predictions)
 
     with warnings.catch_warnings(record=True) as caught:
         write_table(predicted_chunks(), destination, like=first)
@@ -100,14 +109,3 @@ def predict(
         screen.warn(
             f"{outside:,} row(s) lie outside the training data. The column outside_training marks them."
         )
-
-
-def _side_by_side(cells: "pd.DataFrame", predictions: "pd.DataFrame") -> "pd.DataFrame":
-    """An input column with a prediction's name gets the prefix `input_`."""
-    cells = cells.reset_index(drop=True)
-    for name in predictions.columns.intersection(cells.columns):
-        kept = f"input_{name}"
-        while kept in cells:
-            kept = f"input_{kept}"
-        cells = cells.rename(columns={name: kept})
-    return cells.join(predictions)

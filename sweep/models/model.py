@@ -4,15 +4,17 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from methods.core.columns import prediction_columns
-from methods.core.metrics import INTERVAL_LEVEL, Column
+from methods.core.columns import prediction_columns, scored_rows
+from methods.core.metrics import INTERVAL_LEVEL, METRICS, Column, summarise
 from methods.core.predictive.base import Predictive
 from methods.core.rows import Rows
 from sweep.common.errors import InputError, warn_of
@@ -21,12 +23,19 @@ from sweep.data.encode import Encoder
 from sweep.data.sources import read_source
 from sweep.images.frozen import Extractor
 from sweep.images.spec import FROZEN_FILE
+from sweep.models.adapting import read_adaptation
+from sweep.models.checking import verdict
+from sweep.models.labels import read_labelled, with_roles
 from sweep.models.predictor import Predictor
-from sweep.models.request import PredictionRequest, check_draws
+from sweep.models.request import PredictionRequest, check_draws, check_probability, side_by_side
 from sweep.models.saved_model import PREDICTION_COLUMNS, SavedModel
+from sweep.models.suggesting import check_request, suggestions
 from sweep.models.uncertain_inputs import NoisePlan, NoiseRequest, plan_noise
-from sweep.tables.options import RowsToPredict
+from sweep.tables.options import ReadOptions, RowsToPredict
 from sweep.tables.table import Table
+
+# The commands give a table that they have read.
+Rowset = pd.DataFrame | str | Path | Table
 
 
 class Model:
@@ -72,6 +81,8 @@ class Model:
         quantiles: Sequence[float] = (),
         exceeds: float | Sequence[float] = (),
         *,
+        adapt: bool = False,
+        time: str | Sequence[str] | None = None,
         input_std: Mapping[str, float | str] | None = None,
         propagation: str | None = None,
         input_covariance: pd.DataFrame | ArrayLike | None = None,
@@ -82,6 +93,8 @@ class Model:
         `lower` and `upper` bound the central interval of `level`. Each of `quantiles` adds a column such as
         `q0.1`, and each of `exceeds` one such as `p_above_64`. A value that the method lacks is NaN.
 
+        `adapt` fits `lower` and `upper` to the labels of earlier rows, in the order of the columns `time`.
+
         `input_std` gives features' noise in their units, each as a number or a column's name, and
         `propagation` the rule that carries it through (default: monte_carlo). `input_covariance` may take
         its place: a DataFrame labelled by feature, or an array over `features`, perhaps one for each row.
@@ -91,7 +104,10 @@ class Model:
         input_std = input_std.to_dict() if isinstance(input_std, pd.Series) else input_std
         noise = NoiseRequest(input_std, propagation, input_covariance, input_degrees_of_freedom)
         table = self._read(data)
+        adaptation = read_adaptation(self._saved, table, adapt, time)
         answers = self.answer(table, request, plan_noise(self._saved, table, noise))
+        if adaptation:
+            answers = adaptation.applied(answers, level)
         warn_of(table.notes)
         return answers.set_axis(data.index) if isinstance(data, pd.DataFrame) else answers
 
@@ -106,6 +122,51 @@ class Model:
             encoded, lambda predictive, _: {"draws": predictive.sample(count, rng).T.numpy()}
         )
         return columns["draws"]
+
+    def score(self, data: Rowset, level: float = INTERVAL_LEVEL) -> dict[str, float | None]:
+        """Every metric of the model's own distribution, on rows with the target."""
+        found = self.check(data, level)
+        return {name: found[name] for name in METRICS}
+
+    def check(
+        self,
+        data: Rowset,
+        level: float = INTERVAL_LEVEL,
+        *,
+        group: str | Sequence[str] | None = None,
+        time: str | Sequence[str] | None = None,
+    ) -> dict[str, Any]:
+        """`score`, and `holds`: False if the intervals' coverage is significantly off `level`.
+
+        `group` and `time` name the columns that tie rows together. They default to those of training.
+        """
+        check_probability(level, "--level")
+        table = self._read_measured(data)
+        saved = with_roles(self._saved, table, group=group, time=time)
+        rows = self._labelled(saved, table)
+        scored = self._predictor.tabulate(
+            rows, lambda found, some: scored_rows(found, rows.take(some), level)
+        )
+        warn_of(table.notes)
+        return summarise(scored, level) | verdict(saved, scored, rows, level)
+
+    def suggest(self, candidates: Rowset, goal: str, count: int = 1) -> pd.DataFrame:
+        """The `count` candidates to measure next, best first, with their own columns and their predictions.
+
+        `goal` is "max" or "min" to find the target's best value, or "learn" to improve the model.
+        """
+        table = self._read_measured(candidates)
+        check_request(goal, count, table)
+        noise = self._predictor.noise
+        predictions = self.answer(table, PredictionRequest.checked(INTERVAL_LEVEL, (), ()), noise)
+        chosen = suggestions(self._saved, table, self._encode(noise.encoder, table), predictions, goal, count)
+        warn_of(table.notes)
+        cells = table.cells
+        if isinstance(candidates, str | Path):
+            numeric = [table.find(f.name) for f in noise.encoder.features if f.kind == "numeric"]
+            cells = cells.assign(**{name: table.numbers(name) for name in numeric})
+        index = candidates.index[chosen.index] if isinstance(candidates, pd.DataFrame) else chosen.index
+        return side_by_side(cells.iloc[chosen.index], chosen.reset_index(drop=True)).set_axis(index)
 
     def save(self, path: str | Path) -> None:
         """Write the model to a folder, which `load_model` and `uqsweep predict` take."""
@@ -134,6 +195,21 @@ class Model:
 
     def _read(self, data: pd.DataFrame | str | Path) -> Table:
         return read_source(data, RowsToPredict(missing=self._saved.encoder.missing), self.features)
+
+    def _read_measured(self, data: Rowset) -> Table:
+        """As training reads a table, so a last row of totals is no row."""
+        if isinstance(data, Table):
+            return data
+        return read_source(
+            data, ReadOptions(missing=self._saved.encoder.missing), [*self.features, self.target]
+        )
+
+    def _labelled(self, saved: SavedModel, table: Table) -> Rows:
+        numbers, labels = read_labelled(saved, table)
+        encoded = self._encode(saved.encoder_in_use, table).take(numbers)
+        return replace(
+            labels, **{name: values for name, values in vars(encoded).items() if values is not None}
+        )
 
     def _encode(self, encoder: Encoder, table: Table) -> Rows:
         rows, image = encoder.transform(table), encoder.image

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from sweep.common.errors import InputError
 
@@ -62,3 +63,14 @@ class PredictionRequest:
             quantiles={f"q{_as_text(p)}": p for p in probabilities},
             thresholds={f"p_above_{_as_text(value)}": value for value in _numbers(exceeds, "--exceeds")},
         )
+
+
+def side_by_side(cells: pd.DataFrame, predictions: pd.DataFrame) -> pd.DataFrame:
+    """An input column with a prediction's name gets the prefix `input_`."""
+    cells = cells.reset_index(drop=True)
+    for name in predictions.columns.intersection(cells.columns):
+        kept = f"input_{name}"
+        while kept in cells:
+            kept = f"input_{kept}"
+        cells = cells.rename(columns={name: kept})
+    return cells.join(predictions)

@@ -6,6 +6,7 @@ that rises with every miss and falls with every hit. That is adaptive conformal 
 2021) on the width and not on the level, as in Angelopoulos et al. (2023), so it stays finite.
 """
 
+from bisect import bisect_right
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,7 +16,6 @@ from methods.core.metrics import Column
 
 # The recent scores are enough rows to hold this many misses, from at least this many moments.
 _RECENT_MISSES, _RECENT_MOMENTS = 10, 10
-_MOST_RECENT_ROWS = 20_000
 # The model's own interval counts for as many rows as hold this many misses.
 _PRIOR_MISSES = 3
 # The gain on the logarithm of the width: for one row, and the limit for many rows of one moment.
@@ -93,7 +93,8 @@ def adaptive_intervals(
     known_before = np.append(0, np.cumsum(labelled))
     miss_rate = 1 - level
 
-    reaches, reach, stretch, starts = np.empty((2, len(y))), np.ones(2), 0.0, []
+    reaches, reach, stretch = np.empty((2, len(y))), np.ones(2), 0.0
+    starts: list[int] = []
     for start, stop in pairwise([0, *np.flatnonzero(times[1:] != times[:-1]) + 1, len(y)]):
         reaches[:, start:stop] = reach[:, None]
         first, known = known_before[start], known_before[stop]
@@ -105,8 +106,9 @@ def adaptive_intervals(
         stretch = min(max(stretch + gain * counted @ (missed - miss_rate), _LEAST_STRETCH), _MOST_STRETCH)
 
         starts.append(first)
-        earliest = min(starts[-_RECENT_MOMENTS:][0], known - round(_RECENT_MISSES / miss_rate))
-        recent = slice(max(earliest, min(first, known - _MOST_RECENT_ROWS), 0), known)
+        # In whole moments, so that the order of a moment's rows does not matter.
+        enough = max(bisect_right(starts, known - _RECENT_MISSES / miss_rate) - 1, 0)
+        recent = slice(min(starts[enough], starts[-_RECENT_MOMENTS:][0]), known)
         trust = known / (known + _PRIOR_MISSES / miss_rate)
         seen = _recent_reach(scores[recent], weight[recent], miss_rate)
         reach = (1 + trust * (seen - 1)) * np.exp(stretch)

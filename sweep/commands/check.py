@@ -1,0 +1,85 @@
+"""`uqsweep check`."""
+
+import json
+import warnings
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from sweep.commands.model_input import model_and_table
+from sweep.common.flags import MAIN, OTHER, SPLIT, flag
+from sweep.tables.options import ReadOptions
+
+_DOES_NOT_HOLD = 3
+
+
+def check(
+    folder: Annotated[str, flag(MAIN)],
+    /,
+    *,
+    data: Annotated[str, flag(MAIN, "FILE")],
+    method: Annotated[str | None, flag(MAIN, "NAME")] = None,
+    level: Annotated[float, flag(MAIN, "P")] = 0.9,
+    as_json: Annotated[bool, flag(MAIN, name="--json")] = False,
+    group: Annotated[str | None, flag(SPLIT, "COL,...")] = None,
+    time: Annotated[str | None, flag(SPLIT, "COL,...")] = None,
+    plugin: Annotated[list[str] | None, flag(OTHER, "FILE")] = None,
+    reading: Annotated[ReadOptions | None, Parameter(name="*")] = None,
+) -> int:
+    """Score a saved model on newly labelled rows, and test its intervals.
+
+    The exit status is 3 if their coverage is significantly off its level. For example:
+      uqsweep check sweeps/storms-wind --data labelled.csv --json
+
+    Args:
+        folder: A sweep's folder, or a model's.
+        data: Rows with the target, which the model has not seen.
+        method: Use this method's tuned model. Default: the refit if there is one, or else the winner.
+        level: The probability that the intervals should hold.
+        as_json: Print only JSON on standard output.
+        group: Rows that agree in these columns are not independent. Default: as launched.
+        time: The columns that order the rows in time. Default: as launched.
+        plugin: The file or module that defines the model's method or backbone. Repeatable.
+    """
+    from methods.core.metrics import METRICS
+    from sweep.models.labels import read_labelled, with_roles
+    from sweep.models.request import check_probability
+    from sweep.views.terminal.screen import Screen
+    from sweep.views.text import number
+
+    check_probability(level, "--level")
+    saved, table = model_and_table(folder, method, plugin, data, reading)
+    # Finds what is wrong with the table before the wait for torch.
+    read_labelled(with_roles(saved, table, group=group, time=time), table)
+
+    from sweep.models.model import Model
+
+    screen = Screen(keep_stdout_clean=as_json)
+    with warnings.catch_warnings(record=True) as caught:
+        found = Model(saved).check(table, level, group=group, time=time)
+    screen.pass_on(caught)
+    for note in table.notes:
+        screen.say(note)
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        screen.table(["metric", "value"], [[name, number(found[name])] for name in METRICS])
+    screen.show(_in_words(found))
+    return _DOES_NOT_HOLD if found["holds"] is False else 0
+
+
+def _in_words(found: dict[str, Any]) -> str:
+    if found["holds"] is None:
+        return "This model has no intervals to check. `uqsweep recalibrate` gives it some."
+    least, most = found["accepted_coverage"]
+    intervals = f"The {100 * found['level']:g}% intervals"
+    evidence = (
+        f"they cover {found['coverage']:.1%} of {found['rows']:,} rows. Chance, in these rows and in those "
+        f"that calibrated the model, allows {least:.1%} to {most:.1%}."
+    )
+    if found["holds"]:
+        return f"{intervals} hold: {evidence}"
+    return (
+        f"{intervals} do not hold: {evidence} `uqsweep recalibrate` mends them, "
+        "and `uqsweep predict --adapt` follows a series that goes on drifting."
+    )
