@@ -4,6 +4,7 @@ Rows of one group or block of time are resampled together, because they are not 
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,30 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
-from methods.core.metrics import CALIBRATION_LEVELS, Column, area_between, interval_scores
+from methods.core.metrics import CALIBRATION_LEVELS, INTERVAL_LEVEL, Column, area_between, interval_scores
 
-_DRAWS = 2000
+_DRAWS = 1000
 # More groups than this are merged at random, which keeps the resampling quick and changes no variance.
 _MOST_GROUPS = 2000
 _TAIL = 0.025
 
+# The `std` of a test score from one training to the next, and its `degrees` of freedom.
+TrainingLuck = dict[str, float]
+
+
+def _weighed(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows that count, each with a `weight`."""
+    return rows[rows["weight"] > 0] if "weight" in rows else rows.assign(weight=1.0)
+
 
 def _group_numbers(rows: pd.DataFrame) -> NDArray[np.intp]:
-    numbers = pd.factorize(rows["group"])[0]
-    return np.random.default_rng(0).permutation(numbers.max() + 1)[numbers] % _MOST_GROUPS
+    numbers, distinct = pd.factorize(rows["group"])
+    return np.random.default_rng(0).permutation(len(distinct))[numbers] % _MOST_GROUPS
+
+
+def _effective_count(sizes: Column) -> float:
+    """Kish's: the number of equal groups that tell as much as these uneven ones."""
+    return float(sizes.sum() ** 2 / np.sum(sizes**2))
 
 
 def _terms(rows: pd.DataFrame, metric: str) -> list[Column]:
@@ -39,8 +53,9 @@ def _terms(rows: pd.DataFrame, metric: str) -> list[Column]:
 
 def _resampled(rows: pd.DataFrame, metric: str, groups: NDArray[np.intp], counts: NDArray[Any]) -> Column:
     """The metric for each row of `counts` [draws, groups], which says how often each group is drawn."""
-    sums = np.column_stack([np.bincount(groups, term) for term in _terms(rows, metric)])
-    means = counts @ sums / (counts @ np.bincount(groups))[:, None]
+    weight = rows["weight"].to_numpy()
+    sums = np.column_stack([np.bincount(groups, weight * term) for term in _terms(rows, metric)])
+    means = counts @ sums / (counts @ np.bincount(groups, weight))[:, None]
     if metric == "rmse":
         return np.sqrt(means[:, 0])
     if metric == "r2":
@@ -52,47 +67,98 @@ def _resampled(rows: pd.DataFrame, metric: str, groups: NDArray[np.intp], counts
     return means[:, 0]
 
 
-def paired_difference(rows: pd.DataFrame, best_rows: pd.DataFrame, metric: str) -> dict[str, Any]:
-    """The metric on `rows` minus that on `best_rows`, with a 95% bootstrap interval.
+def training_luck(scores: Sequence[float | None]) -> TrainingLuck | None:
+    """From the test scores of several trainings of one configuration. None if they cannot tell."""
+    values = np.array(scores, dtype=float)
+    with np.errstate(all="ignore"):
+        std = values.std(ddof=1) if len(values) > 1 else math.nan
+    return {"std": float(std), "degrees": len(values) - 1} if math.isfinite(std) else None
 
-    A percentile interval is too narrow with few groups, so its tails follow Student's t (Hesterberg 2015).
+
+def paired_difference(
+    rows: pd.DataFrame,
+    best_rows: pd.DataFrame,
+    metric: str,
+    luck: Sequence[TrainingLuck] = (),
+    methods: int = 2,
+) -> dict[str, Any]:
+    """The metric on `rows` minus that on `best_rows`, with a 95% interval: `significant` if it lacks 0.
+
+    The test rows' variance comes from a paired bootstrap, and that of training is added. The tails are
+    Student's, with Satterthwaite's degrees of freedom.
 
     Args:
         rows: A method's row scores on the test rows.
         best_rows: The winner's, on the same rows in the same order.
         metric: The objective's name.
+        luck: Each side's. Without it, the interval is of these two models, and not of their methods.
+        methods: How many are compared. The intervals of all their pairs hold together (Bonferroni), so it
+            does not matter which one was picked as the winner.
     """
+    unknown = {"difference": None, "low": None, "high": None, "significant": False}
+    rows, best_rows = _weighed(rows), _weighed(best_rows)
+    if rows.empty:
+        return unknown
     groups = _group_numbers(rows)
     count = groups.max() + 1
     drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _DRAWS)
     counts = np.vstack([np.ones(count), drawn])
     with np.errstate(all="ignore"):
         differences = _resampled(rows, metric, groups, counts) - _resampled(best_rows, metric, groups, counts)
-    difference = float(differences[0]) if np.isfinite(differences[0]) else None
-    if difference is None or (count < 2 and rows is not best_rows):
-        return {"difference": difference, "low": None, "high": None, "significant": False}
-    tail = 0.0
-    if count > 1:
-        tail = special.ndtr(math.sqrt(count / (count - 1)) * special.stdtrit(count - 1, _TAIL))
-    low, high = map(float, np.quantile(differences[np.isfinite(differences)], [tail, 1 - tail]))
-    # Five groups all fall on one side by chance more than once in twenty times.
-    significant = bool(count > 5 and (low > 0 or high < 0))
-    return {"difference": difference, "low": low, "high": high, "significant": significant}
+        if not np.isfinite(differences[0]):
+            return unknown
+        difference = float(differences[0])
+        degrees = max(_effective_count(np.bincount(groups, rows["weight"])) - 1, 1)
+        of_rows = differences[np.isfinite(differences)].var() * (degrees + 1) / degrees
+        variances = np.array([of_rows, *(np.square(side["std"]) for side in luck)])
+        total = variances.sum()
+    if count < 2 or not np.isfinite(total):
+        return unknown | {"difference": difference}
+    if total:
+        degrees = 1 / np.sum((variances / total) ** 2 / [degrees, *(side["degrees"] for side in luck)])
+    half = float(special.stdtrit(degrees, 1 - _TAIL / math.comb(methods, 2)) * math.sqrt(total))
+    low, high = difference - half, difference + half
+    return {"difference": difference, "low": low, "high": high, "significant": low > 0 or high < 0}
 
 
-def coverage_interval(rows: pd.DataFrame) -> dict[str, float] | None:
-    """Wilson's 95% interval for the coverage, at the effective sample size of the grouped rows."""
-    if "lower" not in rows:
-        return None
-    covered = ((rows["lower"] <= rows["y"]) & (rows["y"] <= rows["upper"])).to_numpy()
-    share, groups = covered.mean(), pd.factorize(rows["group"])[0]
-    count = groups.max() + 1
-    if count < 2:
+def _share_interval(rows: pd.DataFrame, inside: pd.Series, tail: float) -> dict[str, float]:
+    """Wilson's interval for the share of the rows that is `inside`, at their effective sample size."""
+    groups, distinct = pd.factorize(rows["group"])
+    if len(distinct) < 2:
         return {"low": 0.0, "high": 1.0}
-    variance = np.sum(np.bincount(groups, covered - share) ** 2) * count / (count - 1) / len(rows) ** 2
-    effective_rows = np.clip(share * (1 - share) / variance, count, len(rows)) if variance > 0 else count
+    weight, covered = rows["weight"].to_numpy() / rows["weight"].sum(), inside.to_numpy()
+    share = min(weight @ covered, 1)
+    count, most = _effective_count(np.bincount(groups, weight)), _effective_count(weight)
+    degrees = max(count - 1, 1)
+    variance = np.sum(np.bincount(groups, weight * (covered - share)) ** 2) * (degrees + 1) / degrees
+    is_mixed = covered.any() and not covered.all() and variance > 0
+    effective_rows = np.clip(share * (1 - share) / variance, count, most) if is_mixed else count
     # Wilson's z² / n, with Student's t for z.
-    shrinkage = special.stdtrit(count - 1, _TAIL) ** 2 / effective_rows
+    shrinkage = special.stdtrit(degrees, tail) ** 2 / effective_rows
     centre = (share + shrinkage / 2) / (1 + shrinkage)
     half = math.sqrt(shrinkage * share * (1 - share) + shrinkage**2 / 4) / (1 + shrinkage)
     return {"low": float(max(centre - half, 0)), "high": float(min(centre + half, 1))}
+
+
+def coverage_interval(rows: pd.DataFrame, comparisons: int = 1) -> dict[str, float] | None:
+    """A 95% interval for the coverage. That many `comparisons` hold together."""
+    if "lower" not in rows:
+        return None
+    rows = _weighed(rows)
+    covered = (rows["lower"] <= rows["y"]) & (rows["y"] <= rows["upper"])
+    return _share_interval(rows, covered, _TAIL / comparisons)
+
+
+def judge_coverage(rows: pd.DataFrame, comparisons: int = 1) -> dict[str, Any]:
+    """The `coverage_interval`, and whether it finds the `intervals` "too narrow", "too wide" or to "hold"."""
+    interval = coverage_interval(rows, comparisons)
+    if interval is None:
+        return {"coverage_interval": None, "intervals": None}
+    finding = "too narrow" if interval["high"] < INTERVAL_LEVEL else "hold"
+    if interval["low"] > INTERVAL_LEVEL:
+        # A right interval for counts, or with a mass at its end, covers more. The randomised PIT does not.
+        rows = _weighed(rows)
+        inside = rows["central_level"] <= INTERVAL_LEVEL
+        if _share_interval(rows, inside, _TAIL / comparisons)["low"] > INTERVAL_LEVEL:
+            finding = "too wide"
+    return {"coverage_interval": interval, "intervals": finding}

@@ -1,70 +1,19 @@
-"""The summary in plain words: the verdict, and what to be wary of."""
+"""The summary's warnings: what to be wary of, in plain words."""
 
 import math
 from typing import Any
 
-from methods.core.metrics import INTERVAL_LEVEL
 from search_spaces.catalog import all_methods
 from sweep.common.own_files import REFIT
 from sweep.results.ledger import Ledger
 
 _FEW_TEST_ROWS = 100
 _FEW_TEST_GROUPS = 20
-_MOST_NAMES = 12
 _CONTENDERS = 5
-_CHANGED_BY_CONFORMAL = ("mace", "miscalibration_area", "interval_score")
 _EDGE = 0.02
 _FEWEST_STEPS = 4
 # A raw 90% interval that holds less than this share owes its coverage to calibration.
 _LEAST_RAW_COVERAGE = 0.75
-
-
-def _listed(names: list[str], others: int) -> str:
-    if len(names) > _MOST_NAMES:
-        return f"all {others} others" if len(names) == others else f"{len(names)} of the {others} others"
-    return ", ".join(names)
-
-
-def verdict(summary: dict[str, Any]) -> list[str]:
-    winner, metric = summary["best_method"], summary["metric"]
-    if winner is None:
-        return ["No method has a result yet."]
-    others = {
-        name: item["versus_best"]
-        for name, item in summary["methods"].items()
-        if name != winner and item["versus_best"]
-    }
-    sign = -1 if metric == "r2" else 1
-    clear = {name: sign * item["difference"] for name, item in others.items() if item["significant"]}
-    tied = [name for name in others if name not in clear]
-    beaten = [name for name in clear if clear[name] > 0]
-    ahead = [name for name in clear if clear[name] < 0]
-    recalibrated = (
-        "before_conformal" in summary["methods"][winner]["best"] and metric in _CHANGED_BY_CONFORMAL
-    )
-    lines = [f"{winner} has the best validation {metric}{' before recalibration' if recalibrated else ''}."]
-    if tied:
-        lines.append(f"{winner} cannot be told apart from {_listed(tied, len(others))} on these test rows.")
-    if beaten:
-        lines.append(f"On the test rows, {winner} is clearly better than {_listed(beaten, len(others))}.")
-    if ahead:
-        lines.append(
-            f"On the test rows, {winner} is clearly worse than {_listed(ahead, len(others))}; "
-            "test rows never change the choice."
-        )
-    lines.append("Validation scores flatter a winner, because they chose it. Quote the test scores.")
-    return [*lines, _model_handed_over(summary)]
-
-
-def _model_handed_over(summary: dict[str, Any]) -> str:
-    winner, refit = summary["best_method"], summary.get("refit", {})
-    if summary["predicts_with"] != REFIT:
-        other = " --method refit gives the refit, which an earlier release made." if refit.get("test") else ""
-        return f"The folder predicts with the tuned {winner}.{other}"
-    found = f"The folder predicts with the refit of {winner}; --method {winner} gives the tuned one."
-    if refit["test"] is None:
-        found += " The refit has learnt from the latest rows too, so it has no test score of its own."
-    return found
 
 
 def _edge(value: Any, search: dict[str, Any]) -> str | None:
@@ -95,11 +44,6 @@ def _edges(ledger: Ledger, name: str) -> list[str]:
     return [f"{name}'s best trial sits on the edge of a range: {', '.join(found)}. --space can widen it."]
 
 
-def _under_covers(scored: dict[str, Any]) -> bool:
-    interval = scored.get("coverage_interval")
-    return bool(interval and interval["high"] < INTERVAL_LEVEL)
-
-
 def _percentages(shares: dict[str, float]) -> str:
     return ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
 
@@ -117,7 +61,11 @@ def _is_calibrated(settings: dict[str, Any]) -> bool:
 def _under_coverage(summary: dict[str, Any], settings: dict[str, Any]) -> list[str]:
     scored = {name: method["best"] or {} for name, method in summary["methods"].items()}
     scored["the refit"] = summary.get("refit", {})
-    shares = {name: item["test"]["coverage"] for name, item in scored.items() if _under_covers(item)}
+    shares = {
+        name: item["test"]["coverage"]
+        for name, item in scored.items()
+        if item.get("intervals") == "too narrow"
+    }
     if not shares:
         return []
     found = f"These 90% intervals under-cover the test rows: {_percentages(shares)}."

@@ -8,7 +8,7 @@ import pandas as pd
 
 from methods.core.calibration.applying import UNCHANGED
 from methods.core.columns import join_columns
-from methods.core.metrics import Column
+from methods.core.metrics import Column, summarise
 from methods.running.calibrating import calibrated_columns, conformal_columns
 from sweep.data.dataset import Dataset
 from sweep.models.predictor import Predictor
@@ -75,6 +75,21 @@ def score_model(
     return rows, scores | {"test_raw": scores["test"]}
 
 
+def scores_by_fold(saved: SavedModel, dataset: Dataset, metric: str) -> list[float | None]:
+    """The test score of each fold's model alone, which shows the luck of training.
+
+    Forward folds learn from fewer and older rows than the final model, so they show nothing of it.
+    """
+    if dataset.folds is None or not dataset.averages_folds:
+        return []
+    test = dataset.held_out["test"]
+    # Calibration costs most of a score's time, and is the same for every fold.
+    models = (saved.uncalibrated().of_fold(fold) for fold in range(dataset.folds.max() + 1))
+    return [
+        summarise(Predictor(model, dataset.images).scored_columns(test, test.y))[metric] for model in models
+    ]
+
+
 def score_chosen_model(ledger: Ledger, method: str, dataset: Dataset, abstain_above: float | None) -> None:
     """Under --conformal, this is also where the saved model is made conformal."""
     best, folder = ledger.methods[method].best, ledger.folder / method
@@ -87,6 +102,8 @@ def score_chosen_model(ledger: Ledger, method: str, dataset: Dataset, abstain_ab
     if saved.is_conformal:
         as_chosen = saved.uncalibrated().model_copy(update={"calibration": saved.calibration})
         scores["before_conformal"] = metrics_by_split(score_rows(as_chosen, dataset), abstain_above)
+    if by_fold := scores_by_fold(saved, dataset, ledger.metric):
+        scores["test_by_fold"] = by_fold
     write_row_scores(folder, rows)
     write_thumbnails(folder, rows, dataset)
     ledger.append("scored", method=method, trial=best.number, scores=scores, abstain_above=abstain_above)

@@ -10,9 +10,9 @@ from methods.core.metrics import INTERVAL_LEVEL, as_loss
 from sweep.common.files import replace_file
 from sweep.common.own_files import REFIT
 from sweep.results import findings
-from sweep.results.comparison import coverage_interval, paired_difference
+from sweep.results.comparison import TrainingLuck, judge_coverage, paired_difference, training_luck
 from sweep.results.damage import damage
-from sweep.results.ledger import SCORED, STATES, Ledger, MethodRecord, Metrics, raw_scores
+from sweep.results.ledger import SCORED, STACK, STATES, Ledger, MethodRecord, Metrics, raw_scores
 from sweep.results.row_scores import (
     has_whole_scores,
     is_scored,
@@ -21,6 +21,7 @@ from sweep.results.row_scores import (
     read_row_scores,
     read_slices,
 )
+from sweep.results.verdict import verdict
 
 FORMAT = 1
 
@@ -89,34 +90,63 @@ def _method_summary(ledger: Ledger, name: str) -> dict[str, Any]:
     return found
 
 
+def _luck_of(ledger: Ledger, name: str) -> TrainingLuck | None:
+    """Repeats show it, and so do the folds' models. Where there are both, the larger counts."""
+    record, metric = ledger.methods[name], ledger.metric
+    repeats = [item["scores"] for item in record.retrained if item["kind"] == "repeat" and item["scores"]]
+    # The chosen model is one of the trainings, so that a lucky one widens its own interval.
+    of_repeats = training_luck([scores["test"].get(metric) for scores in (record.scores, *repeats)])
+    found = [luck for luck in (of_repeats, training_luck(record.scores.get("test_by_fold", []))) if luck]
+    if name == STACK and not found and record.best:
+        # It is never repeated, and is taken to vary no more than its least steady member.
+        members = [part.rsplit(" ", 1)[0] for part in record.best.config["weights"].split(", ")]
+        scored = [
+            member for member in members if member in ledger.methods and ledger.methods[member].is_scored
+        ]
+        found = [luck for member in scored if (luck := _luck_of(ledger, member))]
+        found = found if len(found) == len(members) else []
+    return max(found, key=lambda luck: luck["std"], default=None)
+
+
+def _slice_scores(ledger: Ledger, test: pd.DataFrame, slices: pd.DataFrame) -> dict[str, Any]:
+    """By column, and then by label."""
+    parts = {
+        column: list(test.groupby(labels.loc[test["row"]].array, observed=True))
+        for column, labels in slices.items()
+    }
+    count, abstain_above = sum(map(len, parts.values())), ledger.launch.get("abstain_above")
+    return {
+        column: {
+            str(label): {"rows": len(part)} | metrics_of(part, abstain_above) | judge_coverage(part, count)
+            for label, part in labelled
+        }
+        for column, labelled in parts.items()
+    }
+
+
 def _add_held_out_results(ledger: Ledger, methods: dict[str, dict[str, Any]]) -> None:
-    slices, abstain_above = read_slices(ledger), ledger.launch.get("abstain_above")
+    slices, ranking = read_slices(ledger), ledger.ranking()
     winner_rows = None
-    for rank, name in enumerate(ledger.ranking()):
+    for rank, name in enumerate(ranking):
         if not is_scored(ledger, name):
             # The ledger keeps the scores of a method whose files are damaged.
             if ledger.methods[name].is_scored:
                 methods[name]["best"] |= ledger.methods[name].scores
             continue
         method, rows = methods[name], read_row_scores(ledger.folder, name)
-        test = rows[rows["split"] == "test"]
+        test, scores = rows[rows["split"] == "test"], ledger.methods[name].scores
+        method["best"] |= scores | {"test_raw": raw_scores(scores)} | judge_coverage(test)
+        method["training_luck"] = _luck_of(ledger, name)
         if rank == 0:
             winner_rows = test
-        scores = ledger.methods[name].scores
-        method["best"] |= scores | {
-            "test_raw": raw_scores(scores),
-            "coverage_interval": coverage_interval(test),
-        }
-        if winner_rows is not None:
-            method["versus_best"] = paired_difference(test, winner_rows, ledger.metric)
+            method["versus_best"] = {"difference": 0.0, "low": 0.0, "high": 0.0, "significant": False}
+        elif winner_rows is not None:
+            luck = [side["training_luck"] for side in (method, methods[ranking[0]])]
+            method["versus_best"] = paired_difference(
+                test, winner_rows, ledger.metric, luck if all(luck) else (), len(ranking)
+            ) | {"counts_training": all(luck)}
         if not slices.empty:
-            method["slices"] = {
-                column: {
-                    str(label): {"rows": len(part)} | metrics_of(part, abstain_above)
-                    for label, part in test.groupby(labels.loc[test["row"]].array, observed=True)
-                }
-                for column, labels in slices.items()
-            }
+            method["slices"] = _slice_scores(ledger, test, slices)
 
 
 def _refit_summary(ledger: Ledger, refit: dict[str, Any]) -> dict[str, Any]:
@@ -128,7 +158,7 @@ def _refit_summary(ledger: Ledger, refit: dict[str, Any]) -> dict[str, Any]:
         # --abstain-above may have changed since.
         found |= metrics_by_split(rows, ledger.launch.get("abstain_above"))
         rows, tuned = (frame[frame["split"] == "test"] for frame in (rows, tuned))
-        found["coverage_interval"] = coverage_interval(rows)
+        found |= judge_coverage(rows)
         found["versus_tuned"] = paired_difference(rows, tuned, ledger.metric)
     return found
 
@@ -154,7 +184,7 @@ def build_summary(ledger: Ledger) -> dict[str, Any]:
     refit = ledger.current_refit()
     if refit:
         summary["refit"] = _refit_summary(ledger, refit)
-    return summary | {"verdict": findings.verdict(summary), "warnings": findings.warnings(ledger, summary)}
+    return summary | {"verdict": verdict(summary), "warnings": findings.warnings(ledger, summary)}
 
 
 def write_summary(ledger: Ledger, summary: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from search_spaces.backbones import PERCEPTRONS, SMALL_CNN
+
 _TITLES = {
     "r2": "R²",
     "coverage": "90% coverage",
@@ -50,6 +52,15 @@ def setting_text(value: object) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
+def as_built(config: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
+    """With a `backbone` that names the whole network. On images, a perceptron stands on another."""
+    images, backbone = data.get("images"), config.get("backbone")
+    if not images or backbone not in PERCEPTRONS:
+        return config
+    frozen = images.get("frozen_backbone")
+    return config | {"backbone": f"{f'frozen {frozen}' if frozen else SMALL_CNN} + {backbone}"}
+
+
 def gain_text(method: dict[str, Any], metric: str) -> str:
     """What tuning gained over the defaults, from a method's part of the summary."""
     default = method.get("default")
@@ -62,7 +73,20 @@ def gain_text(method: dict[str, Any], metric: str) -> str:
 
 
 def difference_text(versus: dict[str, Any]) -> str:
-    """A paired difference and its interval, as +0.5 [0.1, 0.9]."""
+    """A paired difference and its interval, as +0.5 [0.1, 0.9], with its mark if the interval lacks 0."""
     difference, low, high = (number(versus[key], 2) for key in ("difference", "low", "high"))
-    sign = "+" if versus["difference"] > 0 else ""
-    return f"{sign}{difference} [{low}, {high}]"
+    text = f"{'+' if versus['difference'] > 0 else ''}{difference} [{low}, {high}]"
+    if not versus["significant"]:
+        return text
+    return text + (" *" if versus["counts_training"] else " (*)")
+
+
+def difference_key(summary: dict[str, Any]) -> str:
+    """What the marks of `difference_text` mean, for those that this sweep can show."""
+    compared = [method["versus_best"] or {} for method in summary["methods"].values()]
+    kinds = {versus.get("counts_training") for versus in compared}
+    meanings = {
+        True: "*: the methods differ, beyond the luck of the test rows and of training.",
+        False: "(*): these two models differ, and the luck of training is unknown.",
+    }
+    return " ".join(meaning for kind, meaning in meanings.items() if kind in kinds)

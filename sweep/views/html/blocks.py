@@ -5,6 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from sweep.views.html.chart import Chart
 
+# In pixels. A table that needs more than its place has is set as a card for each row, so no number is cut.
+TABLE_WIDTHS = (320, 440, 560, 680, 800, 900, 1000, 1100, 100_000)
+
 
 @dataclass(frozen=True)
 class Gauge:
@@ -17,6 +20,13 @@ class Gauge:
     flagged: bool = False
 
 
+def _width(cell: str | Gauge, wraps: bool) -> float:
+    """In pixels, in the widest of the common fonts."""
+    if isinstance(cell, str):
+        return 8.7 * (min(len(cell), 20) if wraps else len(cell))
+    return 6.8 * len(cell.text) if cell.whisker else 34 + 8.7 * len(cell.text)
+
+
 @dataclass(frozen=True)
 class Table:
     """The first column holds names, the `prose` columns wrap, and the others hold numbers."""
@@ -25,6 +35,18 @@ class Table:
     rows: Sequence[Sequence[str | Gauge]]
     prose: Sequence[int] = ()
     highlight: str | None = None
+
+    @property
+    def needed_width(self) -> int:
+        """The first of `TABLE_WIDTHS` in which it fits. A table with no header always does, and needs 0."""
+        if not self.header:
+            return 0
+        needed = 0.0
+        for column, (title, *cells) in enumerate(zip(self.header, *self.rows, strict=True)):
+            longest_word = max(map(len, str(title).split()), default=0)
+            widest = max((_width(cell, column == 0 or column in self.prose) for cell in cells), default=0)
+            needed += 16 + max(8 * longest_word, widest)
+        return next((width for width in TABLE_WIDTHS if needed <= width), TABLE_WIDTHS[-1])
 
     def gauge_characters(self, column: int) -> int:
         """Gauges leave the same room for their texts, so that their scales line up."""

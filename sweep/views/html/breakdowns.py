@@ -5,6 +5,7 @@ from typing import Any
 from sweep.results.ledger import Ledger
 from sweep.results.row_scores import is_scored
 from sweep.results.thumbnails import read_thumbnails
+from sweep.results.verdict import intervals_text
 from sweep.views.html.blocks import Gauge, Group, Picture, Section, Table, long_table
 from sweep.views.text import metric_text, metric_title, number
 
@@ -28,10 +29,18 @@ def _slice_table(column: str, by_label: dict[str, dict[str, Any]], metric: str) 
         [metric_text(scores, metric) for scores in by_label.values()],
     )
     rows = [
-        [label, bar, f"{scores['rows']:,}", *(metric_text(scores, key) for key in keys)]
+        [
+            label,
+            bar,
+            f"{scores['rows']:,}",
+            intervals_text(scores),
+            *(metric_text(scores, key) for key in keys),
+        ]
         for (label, scores), bar in zip(by_label.items(), objective, strict=True)
     ]
-    return Table([column, metric_title(metric), "test rows", *map(metric_title, keys)], rows, prose=(1,))
+    return Table(
+        [column, metric_title(metric), "test rows", "intervals", *map(metric_title, keys)], rows, prose=(1,)
+    )
 
 
 def slices(summary: dict[str, Any]) -> Section | None:

@@ -45,12 +45,13 @@ def repeats(summary: dict[str, Any]) -> Section | None:
         found = method.get("repeats")
         if found:
             seeds = str(len(found["seeds"])) + (f" ({found['failed']} failed)" if found["failed"] else "")
-            rows.append([name, seeds, *(text(found.get("test", {}).get(key, {}), key) for key in keys)])
+            spreads = [text(found.get("test", {}).get(key, {}), key) for key in keys]
+            rows.append([name, seeds, *spreads, metric_text(method["best"]["test"], keys[0])])
     return _section(
         "Repeats",
-        "These are the test scores' mean ± std over new seeds on the same split, "
-        "so a gap between methods that is smaller than the std may be luck.",
-        Table(["method", "seeds", *map(metric_title, keys)], rows),
+        "These are the test scores' mean ± std over new seeds on the same split. "
+        "The leaderboard's intervals count this luck of training, and that of the test rows too.",
+        Table(["method", "seeds", *map(metric_title, keys), f"chosen model's {metric_title(keys[0])}"], rows),
     )
 
 

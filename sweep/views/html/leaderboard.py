@@ -6,9 +6,10 @@ import numpy as np
 
 from methods.core.metrics import INTERVAL_LEVEL
 from sweep.results.summary import ranked_methods
+from sweep.results.verdict import coverage_text
 from sweep.views.html.blocks import Gauge, Group, Section, Table
 from sweep.views.html.chart import Axis
-from sweep.views.text import difference_text, duration, gain_text, metric_text, metric_title
+from sweep.views.text import difference_key, difference_text, duration, gain_text, metric_text, metric_title
 
 Method = dict[str, Any]
 _COVERAGE_SCALE = Axis("", 0.6, 1)
@@ -16,7 +17,7 @@ _COVERAGE_SCALE = Axis("", 0.6, 1)
 
 def _gauge(text: str, scale: Axis, values: list[float], flagged: bool) -> Gauge:
     """`values` are the dot, the two ends of its whisker, and the reference line."""
-    value, low, high, reference = scale.place(values)
+    value, low, high, reference = np.interp(values, scale.limits, (0, 1))
     return Gauge(text, value, (low, high), reference, flagged)
 
 
@@ -32,7 +33,7 @@ def _versus_best(method: Method, scale: Axis) -> str | Gauge:
     versus = method["versus_best"]
     if not versus or versus["low"] is None:
         return "-"
-    text = difference_text(versus) + (" *" if versus["significant"] else "")
+    text = difference_text(versus)
     return _gauge(
         text, scale, [versus["difference"], versus["low"], versus["high"], 0], versus["significant"]
     )
@@ -40,11 +41,11 @@ def _versus_best(method: Method, scale: Axis) -> str | Gauge:
 
 def _coverage_gauge(best: dict[str, Any]) -> str | Gauge:
     interval = best.get("coverage_interval")
-    if not interval:
+    if not interval or best["test"]["coverage"] is None:
         return "-"
     share, low, high = best["test"]["coverage"], interval["low"], interval["high"]
-    is_off = not low <= INTERVAL_LEVEL <= high
-    text = f"{share:.1%} [{100 * low:.1f}, {100 * high:.1f}]" + (" *" if is_off else "")
+    is_off = best["intervals"] != "hold"
+    text = coverage_text(share, interval) + (" *" if is_off else "")
     return _gauge(text, _COVERAGE_SCALE, [share, low, high, INTERVAL_LEVEL], is_off)
 
 
@@ -86,15 +87,16 @@ def leaderboard(summary: dict[str, Any]) -> Section | None:
     if not rows:
         return None
     note = (
-        "Brackets and whiskers are 95% intervals, differences are paired on the same test rows, and an "
-        "arrowhead is off the scale. Raw coverage is the method's own, before any calibration. "
+        f"{difference_key(summary)} A star on coverage: the intervals are too narrow or too wide. "
+        "Brackets and whiskers are 95% intervals, and those of the differences hold for all methods at once. "
+        "An arrowhead is off the scale. Raw coverage is the method's own, before any calibration. "
         "Tuning gain is the validation gain over the untuned defaults. "
         "Cost is the time of all the method's trials."
     )
     return Section(
         "Leaderboard",
         f"Methods are ranked by validation {title} ({'higher' if metric == 'r2' else 'lower'} is better), "
-        "and a star marks a clear difference from the upright line, which is the winner or 90%.",
+        "and the upright line is the winner, or 90%.",
         [
             Group(Table(header, rows, prose=(2, 3), highlight=winner), note=note),
             *_every_metric(methods, "test", "test rows"),

@@ -2,17 +2,16 @@
 
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from sweep.common.files import replace_file
 from sweep.common.own_files import REFIT
-from sweep.common.version import __version__
 from sweep.results.ledger import Ledger
 from sweep.results.summary import ranked_methods, winner_test_scores
 from sweep.views.html import breakdowns, extras
 from sweep.views.html.leaderboard import leaderboard
 from sweep.views.html.predictions import prediction_sections
+from sweep.views.html.rendering import render
 from sweep.views.html.search import search_sections
 from sweep.views.text import metric_text, metric_title
 
@@ -66,15 +65,10 @@ def write_report(ledger: Ledger, summary: dict[str, Any]) -> None:
             extras.failures(ledger),
             extras.skipped(summary),
         ]
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("sweep.views.html", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     settings = {key: ledger.settings.get(key) for key in _SHOWN_SETTINGS}
-    page = templates.get_template("page.html.jinja").render(
+    page = render(
+        "page.html.jinja",
+        kind="report",
         title=ledger.title,
         summary=summary,
         trials=sum(len(record.finished) for record in ledger.methods.values()),
@@ -82,7 +76,5 @@ def write_report(ledger: Ledger, summary: dict[str, Any]) -> None:
         notice=unfinished_notice(ledger, summary),
         headline=_headline_scores(summary),
         sections=[section for section in sections if section],
-        version=__version__,
     )
-    # A title made from a file's name may hold bytes that are no text.
-    replace_file(ledger.folder / "report.html", page.encode(errors="replace"))
+    replace_file(ledger.folder / "report.html", page)

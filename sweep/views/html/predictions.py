@@ -10,7 +10,7 @@ from sweep.results.ledger import Ledger
 from sweep.results.row_scores import is_scored, read_row_scores
 from sweep.results.summary import scored_bests
 from sweep.views.html.blocks import Group, Panel, Section, Table, long_table, small_multiples
-from sweep.views.html.chart import BLUE, GREY, INK, ORANGE, Axis, Chart
+from sweep.views.html.chart import BLUE, GREY, INK, ORANGE, Axis, Chart, drawing
 from sweep.views.text import change_text, metric_text, metric_title
 
 _MOST_DOTS = 250
@@ -35,11 +35,21 @@ def _calibration(test: pd.DataFrame, ood: pd.DataFrame) -> Chart | None:
     chart = Chart(Axis("promised coverage", 0, 1), Axis("observed coverage", 0, 1))
     chance = 1.96 * np.sqrt(levels * (1 - levels) / len(test))
     chart.band(levels, levels - chance, levels + chance, GREY)
-    chart.line([0, 1], [0, 1], GREY, 1)
+    chart.line([0, 1], [0, 1], GREY, 0.7)
     if len(ood):
         chart.line(levels, observed_coverage(ood["central_level"].to_numpy()), ORANGE, dashed=True)
     chart.line(levels, observed_coverage(test["central_level"].to_numpy()), BLUE)
     return chart
+
+
+def calibration_plot(ledger: Ledger, method: str) -> bytes | None:
+    """A scored method's calibration curve as a PNG file. None if it has no intervals. Any thread may ask."""
+    rows = read_row_scores(ledger.folder, method)
+    chart = _calibration(*(rows[rows["split"] == split] for split in ("test", "ood")))
+    if chart is None:
+        return None
+    with drawing() as canvas:
+        return canvas.png(chart)
 
 
 def _predicted(test: pd.DataFrame, log_target: bool) -> Chart:
@@ -54,9 +64,9 @@ def _predicted(test: pd.DataFrame, log_target: bool) -> Chart:
         missed = (y < rows["lower"].to_numpy()) | (y > rows["upper"].to_numpy())
     for part, colour, alpha in ((rows[~missed], BLUE, 0.22), (rows[missed], ORANGE, 0.55)):
         if "lower" in rows:
-            chart.whiskers(part["y"], part["lower"], part["upper"], colour, 1, alpha)
-        chart.dots(part["y"], part["mean"], colour, 3.6, 0.85)
-    chart.line([x_axis.low, x_axis.high], [x_axis.low, x_axis.high], INK, 1)
+            chart.whiskers(part["y"], part["lower"], part["upper"], colour, 0.7, alpha)
+        chart.dots(part["y"], part["mean"], colour, 2.5, 0.85)
+    chart.line([x_axis.low, x_axis.high], [x_axis.low, x_axis.high], INK, 0.7)
     return chart
 
 
@@ -72,9 +82,9 @@ def _retained(test: pd.DataFrame, scores: dict[str, Any]) -> Chart | None:
         return None
     errors = (test["y"] - test["mean"]).abs().to_numpy()
     curve = retained_rmse(errors, spread[1], _SHARES)
-    chart = Chart(Axis("fraction of rows retained", 0, 1), Axis.around("RMSE", np.append(curve, 0)))
-    chart.line([0, 1], curve[-1], GREY, 1)
-    chart.line(_SHARES, retained_rmse(errors, errors, _SHARES), GREY, 1.5, dashed=True)
+    chart = Chart(Axis("fraction retained", 0, 1), Axis.around("RMSE", np.append(curve, 0)))
+    chart.line([0, 1], curve[-1], GREY, 0.7)
+    chart.line(_SHARES, retained_rmse(errors, errors, _SHARES), GREY, 1, dashed=True)
     chart.line(_SHARES, curve, BLUE)
     if scores.get("rmse_delta") is not None:
         chart.ring(scores["retained_fraction"], scores["rmse"] - scores["rmse_delta"])

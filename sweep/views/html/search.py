@@ -12,7 +12,7 @@ from sweep.results.ledger import STACK, Ledger, MethodRecord, Trial
 from sweep.views.html.blocks import Gauge, Group, Panel, Section, Table, small_multiples
 from sweep.views.html.chart import BLUE, GREY, INK, ORANGE, Axis, Chart
 from sweep.views.html.importance import FEWEST_TRIALS, importances, is_whole, searched
-from sweep.views.text import metric_text, metric_title, setting_text
+from sweep.views.text import as_built, metric_text, metric_title, setting_text
 
 _MOST_MARKS = {"complete": 150, "pruned": 25, "failed": 25}
 _SHOWN_IMPORTANCES = 6
@@ -54,9 +54,9 @@ def _trial_chart(record: MethodRecord, metric: str, x_axis: Axis, x_of: dict[int
         trials = _evenly_thinned(record, state)
         x = [x_of[trial.number] for trial in trials]
         if state == "complete":
-            chart.dots(x, _scores(trials, metric), colour, 6.5 if len(x) < 50 else 4.5, 0.75)
+            chart.dots(x, _scores(trials, metric), colour, 4.5 if len(x) < 50 else 3, 0.75)
         else:
-            chart.whiskers(x, edge, beyond, colour, 2)
+            chart.whiskers(x, edge, beyond, colour, 1.4)
     return chart
 
 
@@ -75,42 +75,57 @@ def _history(name: str, record: MethodRecord, metric: str) -> Panel:
         if not steps or trial.loss(metric) < steps[-1].loss(metric):
             steps.append(trial)
     x = np.repeat([*(trial.number for trial in steps), last], 2)[1:-1]
-    chart.line(x, np.repeat(_scores(steps, metric), 2), INK, 1.3)
+    chart.line(x, np.repeat(_scores(steps, metric), 2), INK, 0.9)
     return Panel(name, _ring_best(chart, record, metric, x_of), f"best {metric_text(steps[-1].val, metric)}")
 
 
-def _ablation(record: MethodRecord, metric: str, name: str, search: dict[str, Any]) -> Chart:
+def _ablation(
+    record: MethodRecord, metric: str, name: str, search: dict[str, Any], data: dict[str, Any]
+) -> Chart:
     values = {trial.number: trial.config.get(name) for trial in record.finished}
     if "choices" in search:
-        names = list(dict.fromkeys(map(setting_text, [*search["choices"], *values.values()])))
+        values = {number: as_built({name: value}, data)[name] for number, value in values.items()}
+        choices = [as_built({name: value}, data)[name] for value in search["choices"]]
+        names = list(dict.fromkeys(map(setting_text, [*choices, *values.values()])))
         x_of = {number: float(names.index(setting_text(value))) for number, value in values.items()}
         axis = Axis(name, -0.4, len(names) - 0.6, names=names)
     else:
         x_of = {number: np.nan if value is None else value for number, value in values.items()}
-        axis = Axis(name, search["low"], search["high"], search["log"], is_whole(search))
+        # A default may lie outside its range.
+        shown = [value for value in x_of.values() if value > 0 or not search["log"]]
+        axis = Axis.around(
+            name, [search["low"], search["high"], *shown], log=search["log"], whole=is_whole(search)
+        )
     chart = _trial_chart(record, metric, axis, x_of)
     if axis.whole and axis.high - axis.low <= _MOST_SIZES:
         complete = _complete(record.finished)
         x, scores = np.array([x_of[trial.number] for trial in complete]), _scores(complete, metric)
         sizes = np.unique(x[np.isfinite(x)])
-        chart.line(sizes, [np.median(scores[x == size]) for size in sizes], INK, 1.3)
+        chart.line(sizes, [np.median(scores[x == size]) for size in sizes], INK, 0.9)
     return _ring_best(chart, record, metric, x_of)
 
 
-def _hyperparameters(name: str, record: MethodRecord, metric: str, is_open: bool) -> Group:
+def _hyperparameters(name: str, ledger: Ledger, is_open: bool) -> Group:
+    record, metric = ledger.methods[name], ledger.metric
     assert record.best is not None
     # A plug-in's method is not in the catalog when `report` runs.
     documented = all_methods()[name].config.hyperparameters() if name in all_methods() else {}
     published = [key for key, item in documented.items() if item.source != OURS]
-    searches, chosen = searched(record), record.best.config
+    # One dot shows no trend.
+    searches = searched(record) if len(record.finished) > 1 else {}
+    chosen = as_built(record.best.config, ledger.data)
     panels = [
-        Panel(key, _ablation(record, metric, key, searches[key]), f"chosen {setting_text(chosen.get(key))}")
+        Panel(
+            key,
+            _ablation(record, metric, key, searches[key], ledger.data),
+            f"chosen {setting_text(chosen.get(key))}",
+        )
         for key in sorted(searches, key=lambda key: key not in published)
     ]
     fixed = [f"{key} = {setting_text(value)}" for key, value in chosen.items() if key not in searches]
     note = f"Trial {record.best.number} is chosen."
     if fixed:
-        note += f" Not searched: {', '.join(fixed)}."
+        note += f" {'Not searched' if searches else 'It has'}: {', '.join(fixed)}."
     return Group(panels=panels, note=note, toggle=name, is_open=is_open)
 
 
@@ -136,9 +151,9 @@ def _pareto(name: str, record: MethodRecord, front: list[dict[str, Any]], metric
         axes.append(Axis.around(usual.label, [usual.low, usual.high, *on_front]))
     chart = Chart(*axes)
     others = _evenly_thinned(record, "complete")
-    chart.dots(_scores(others, metrics[0]), _scores(others, metrics[1]), GREY, 5, 0.7)
-    chart.line(x, y, BLUE, 1.3)
-    chart.dots(x, y, BLUE, 7.5)
+    chart.dots(_scores(others, metrics[0]), _scores(others, metrics[1]), GREY, 3.5, 0.7)
+    chart.line(x, y, BLUE, 0.9)
+    chart.dots(x, y, BLUE, 5)
     chart.ring(x[0], y[0])
     return Panel(name, chart, f"{len(front)} on the front")
 
@@ -169,7 +184,7 @@ def search_sections(ledger: Ledger, summary: dict[str, Any]) -> list[Section]:
         Section(
             "Search history",
             "Trial 0 is the defaults, a line that still improves at the right says that more trials would "
-            "pay, and marks on the frame have no score or one off the scale.",
+            "pay, and ticks on the frame have no score.",
             small_multiples([_history(name, record, metric) for name, record in records.items()]),
             _TRIAL_LEGEND | {"best so far": "line ink"},
         ),
@@ -182,10 +197,7 @@ def search_sections(ledger: Ledger, summary: dict[str, Any]) -> list[Section]:
         Section(
             "Score by hyperparameter",
             "Each dot is a trial, and the other hyperparameters vary too, so trust a trend and not one dot.",
-            [
-                _hyperparameters(name, record, metric, is_open=rank == 0)
-                for rank, (name, record) in enumerate(records.items())
-            ],
+            [_hyperparameters(name, ledger, is_open=rank == 0) for rank, name in enumerate(records)],
             _TRIAL_LEGEND | {"median at each value": "line ink"},
         ),
     ]

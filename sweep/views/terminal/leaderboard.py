@@ -7,8 +7,9 @@ from typing import Any
 
 from sweep.planning.tracking_uri import how_to_browse
 from sweep.results.summary import ranked_methods, scored_bests, winner_test_scores
+from sweep.results.verdict import coverage_text, intervals_text
 from sweep.views.terminal.screen import Screen
-from sweep.views.text import difference_text, duration, gain_text, number, percent
+from sweep.views.text import difference_key, difference_text, duration, gain_text, number, percent
 
 # A header, and its rows.
 _Table = tuple[list[str], list[list[object]]]
@@ -17,14 +18,14 @@ _Table = tuple[list[str], list[list[object]]]
 def _versus_best(versus: dict[str, Any] | None) -> str:
     if not versus or versus["low"] is None:
         return "-"
-    return difference_text(versus) + ("*" if versus["significant"] else " ")
+    return difference_text(versus)
 
 
 def _coverage(best: dict[str, Any]) -> str:
     interval = best.get("coverage_interval")
-    if not interval:
+    if not interval or best["test"]["coverage"] is None:
         return "-"
-    return f"{best['test']['coverage']:.0%} [{100 * interval['low']:.0f}, {100 * interval['high']:.0f}]"
+    return coverage_text(best["test"]["coverage"], interval)
 
 
 def _raw_coverage(best: dict[str, Any]) -> str:
@@ -40,7 +41,7 @@ def _show_leaderboard(summary: dict[str, Any], screen: Screen) -> None:
             name,
             number(method["best"]["val"][metric]),
             *(number((method["best"]["test"] or {}).get(key)) for key in tested),
-            "best " if name == summary["best_method"] else _versus_best(method["versus_best"]),
+            "best" if name == summary["best_method"] else _versus_best(method["versus_best"]),
             _coverage(method["best"]),
             _raw_coverage(method["best"]),
             gain_text(method, metric),
@@ -49,11 +50,11 @@ def _show_leaderboard(summary: dict[str, Any], screen: Screen) -> None:
         for name, method in ranked_methods(summary).items()
     ]
     header = ["method", f"val {metric}", *(f"test {key}" for key in tested)]
-    header += ["versus best ", "90% cover", "raw", "tuning", "cost"]
+    header += ["versus best", "90% cover", "raw", "tuning", "cost"]
     optional = [name for name in ("test nll", "test rmse", "tuning", "cost") if name != f"test {metric}"]
     screen.table(header, rows, optional=[*optional, f"val {metric}"])
-    screen.show("[ ]: 95% interval. *: a clear difference. raw: the cover before calibration.", "dim")
-    screen.show("tuning: validation gain over the defaults.", "dim")
+    screen.show(f"[ ]: 95% interval. {difference_key(summary)}".rstrip(), "dim")
+    screen.show("raw: the cover before calibration. tuning: validation gain over the defaults.", "dim")
 
 
 def _conformal_table(bests: dict[str, dict[str, Any]]) -> _Table:
@@ -74,8 +75,9 @@ def _repeats_table(summary: dict[str, Any]) -> _Table:
         spread = repeats.get("test", {}).get(metric)
         if spread:
             seeds = len(repeats["seeds"]) - repeats["failed"]
-            rows.append([name, seeds, number(spread["mean"]), number(spread["std"], 2)])
-    return ["repeats", "seeds", f"mean test {metric}", "std"], rows
+            chosen = (method["best"]["test"] or {}).get(metric)
+            rows.append([name, seeds, number(spread["mean"]), number(spread["std"], 2), number(chosen)])
+    return ["repeats", "seeds", f"mean test {metric}", "std", "chosen model"], rows
 
 
 def _further_tables(summary: dict[str, Any]) -> Iterator[_Table]:
@@ -90,8 +92,10 @@ def _further_tables(summary: dict[str, Any]) -> Iterator[_Table]:
     yield ["ood rows", *columns], [row(name, best["ood"]) for name, best in bests.items() if "ood" in best]
     yield _repeats_table(summary)
     for column, slices in summary["methods"][winner].get("slices", {}).items():
-        rows = [[*row(label, scores), scores["rows"]] for label, scores in slices.items()]
-        yield [f"{winner} by {column}", *columns, "test rows"], rows
+        rows = [
+            [*row(label, scores), intervals_text(scores), scores["rows"]] for label, scores in slices.items()
+        ]
+        yield [f"{winner} by {column}", *columns, "intervals", "test rows"], rows
     front = summary["methods"][winner].get("pareto_front")
     if front:
         rows = [[f"trial {point['trial']}", *map(number, point["val"].values())] for point in front]

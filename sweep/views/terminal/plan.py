@@ -5,7 +5,7 @@ from sweep.data.dataset import Dataset
 from sweep.planning.plan import Plan
 from sweep.results.ledger import LEDGER
 from sweep.views.terminal.screen import Screen
-from sweep.views.text import duration
+from sweep.views.text import as_built, duration
 
 
 def _folds_in_words(dataset: Dataset) -> str:
@@ -72,7 +72,7 @@ def show_plan(plan: Plan, folder: Path, screen: Screen) -> None:
     screen.table(["column", "understood as"], dataset.column_roles.items(), prose=(1,))
     for name, space in plan.spaces.items():
         write("")
-        first = space.first_trial()
+        first = as_built(space.first_trial(), data)
         rows = [
             [key, "pinned" if key in space.pins else search, first[key]]
             for key, search in space.searches.items()

@@ -9,45 +9,8 @@ from scipy import stats
 
 import sweep
 from sweep.models.saved_model import SavedModel
-from sweep.results.comparison import coverage_interval, paired_difference
 
 pytestmark = pytest.mark.usefixtures("without_report")
-
-
-def scored(values, groups=None):
-    return pd.DataFrame(
-        {"y": 0.0, "mean": 0.0, "crps": values, "group": np.arange(len(values)) if groups is None else groups}
-    )
-
-
-def test_the_paired_interval_agrees_with_a_paired_t_test():
-    rng = np.random.default_rng(0)
-    shared = rng.gamma(2, 5, 400)
-    first, second = shared + rng.normal(0.2, 1, 400), shared
-    found = paired_difference(scored(first), scored(second), "crps")
-    assert (found["low"], found["high"]) == pytest.approx(
-        stats.ttest_rel(first, second).confidence_interval(), abs=0.01
-    )
-    assert found["significant"]
-
-
-def test_equal_methods_are_rarely_told_apart_even_when_rows_come_in_groups():
-    rng, groups = np.random.default_rng(0), np.repeat(np.arange(12), 20)
-    draws = (rng.normal(size=12)[groups] + rng.normal(size=240) for _ in range(200))
-    alarms = [
-        paired_difference(scored(draw, groups), scored(np.zeros(240), groups), "crps")["significant"]
-        for draw in draws
-    ]
-    assert np.mean(alarms) < 0.1
-
-
-def test_the_coverage_interval_is_wilsons_and_widens_with_groups():
-    rows = pd.DataFrame({"y": [0.0] * 900 + [5.0] * 100, "lower": -1, "upper": 1, "group": range(1000)})
-    found = coverage_interval(rows)
-    assert tuple(found.values()) == pytest.approx(
-        stats.binomtest(900, 1000).proportion_ci(method="wilson"), abs=1e-3
-    )
-    assert coverage_interval(rows.assign(group=np.arange(1000) // 50))["low"] < found["low"] - 0.1
 
 
 @pytest.mark.parametrize("metric", ["rmse", "r2", "mace", "miscalibration_area", "interval_score"])

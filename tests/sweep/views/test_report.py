@@ -1,4 +1,5 @@
 import html
+import io
 import re
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from scipy import special
 
 from sweep.commands.report import report
@@ -15,10 +17,10 @@ from sweep.common.errors import InputError
 from sweep.results.ledger import Ledger
 from sweep.results.row_scores import metrics_by_split, write_row_scores, write_slices
 from sweep.results.summary import build_summary
-from sweep.views.html.chart import BLUE, ORANGE, Axis
+from sweep.views.html.chart import BLUE, GREY, ORANGE, Axis
 from sweep.views.html.importance import importances
 from sweep.views.html.page import write_report
-from sweep.views.html.predictions import retained_rmse
+from sweep.views.html.predictions import calibration_plot, retained_rmse
 
 HOSTILE = '<script>alert("x")</script> $\\frac{$ {{ 7*7 }} 風速'
 SPACE = {
@@ -98,9 +100,14 @@ def words(markup):
 def marks(markup, title, colour):
     """The panel's paths of that colour, as [points, 2] arrays from 0 to 1 along each axis."""
     figure = re.search(f"<b>{title}</b>.*?</figure>", markup, re.DOTALL)[0]
-    paths = re.findall(f'<path d="([^"]*)"[^>]*stroke: {colour}', figure)
-    points = [np.array(re.findall(r"[\d.]+", path), float).reshape(-1, 2) / [288, -216] for path in paths]
-    return [(np.add(found, [0, 1]) - 0.05) / 0.9 for found in points]
+
+    def points(style):
+        paths = re.findall(f'<path d="([^"]*)"[^>]*stroke: {style}', figure)
+        return [np.array(re.findall(r"[\d.]+", path), float).reshape(-1, 2) for path in paths]
+
+    (corner, top), (_, right) = points(f"{GREY}[^>]*miter")
+    size = np.array([right[0], top[1]]) - corner
+    return [((found - corner) / size * 1.1 - 0.05) for found in points(colour)]
 
 
 @pytest.fixture(scope="module")
@@ -170,7 +177,7 @@ def test_the_leaderboard_stars_clear_differences_and_bad_coverage(finished, page
     assert [row.split()[0] for row in rows] == finished.ranking()
     assert [row.count("*") for row in rows[:3]] == [0, 2, 0]
     versus = build_summary(finished)["methods"]["narrow"]["versus_best"]
-    assert "+{difference:.2f} [{low:.2f}, {high:.2f}] *".format(**versus) in rows[1]
+    assert "+{difference:.2f} [{low:.2f}, {high:.2f}] (*)".format(**versus) in rows[1]
 
 
 def test_calibration_curves_show_overconfidence(page):
@@ -213,7 +220,10 @@ def test_the_ablation_starts_with_the_published_hyperparameter(finished, page):
     part = section(page, "score-by-hyperparameter")
     assert re.findall("<b>(.*?)</b>", part)[:3] == ["ensemble_size", "lr", "activation"]
     trials = finished.methods["deep_ensemble_gmm"].finished
-    sizes = [trial.config["ensemble_size"] for trial in trials if trial.state == "complete"]
+    complete = [trial for trial in trials if trial.state == "complete"]
+    off_scale = sorted(complete, key=lambda trial: trial.val["crps"])[-2:]
+    sizes = [trial.config["ensemble_size"] for trial in complete if trial not in off_scale]
+    assert "off the scale: 2," in part
     np.testing.assert_allclose(5 + 15 * marks(part, "ensemble_size", BLUE)[0][::2, 0], sizes, atol=0.05)
 
 
@@ -249,6 +259,29 @@ def test_more_rows_do_not_grow_the_page_and_more_methods_fold_away(tmp_path_fact
     assert (shown.count("<figure>"), folded.count("<figure>")) == (8, 2)
 
 
+def test_a_trial_off_the_scale_is_an_arrowhead_with_its_score(small):
+    small.append("start", method="mve", trial=3, seed=0, config={"lr": 0.01})
+    small.append("finish", method="mve", trial=3, state="complete", val={"crps": 101.0})
+    part = section(page_of(small), "search-history")
+    assert "off the scale: 1, at 101" in words(part)
+    assert len(marks(part, "mve", BLUE)[0]) == 2 * 3
+    assert part.count(f"fill: {BLUE}") == 1
+
+
+@pytest.mark.parametrize(("frozen", "said"), [(None, "cnn + mlp"), ("resnet18", "frozen resnet18 + mlp")])
+def test_an_image_sweep_names_the_network_that_it_trained(tmp_path, frozen, said):
+    ledger = new_ledger(tmp_path)
+    add_method(ledger, "mve", trials=1)
+    ledger.data["images"] = {"frozen_backbone": frozen, "split": None}
+    assert f"backbone = {said}," in page_of(ledger)
+
+
+def test_the_calibration_plot_is_a_picture_unless_there_are_no_intervals(finished):
+    picture = Image.open(io.BytesIO(calibration_plot(finished, "narrow"))).convert("RGB")
+    assert (np.array(picture) == (0x00, 0x72, 0xB2)).all(-1).sum() > 1000
+    assert calibration_plot(finished, "point") is None
+
+
 def test_a_higher_is_better_objective_climbs(tmp_path):
     ledger = new_ledger(tmp_path, metric=("r2",))
     add_method(ledger, "mve", held_out_rows(400), trials=8)
@@ -260,7 +293,7 @@ def test_a_higher_is_better_objective_climbs(tmp_path):
 
 @pytest.mark.parametrize("values", [[0.0], [5.0, 5.0], [1e-9, 3e-9], [-2e12, 4e12], [1.0, np.inf], [np.nan]])
 def test_any_values_get_an_axis_with_distinct_ticks(values):
-    labels = [text for _, text in Axis.around("", values).ticks()]
+    labels = list(Axis.around("", values).ticks().values())
     assert len(set(labels)) == len(labels) >= 2
 
 
