@@ -56,7 +56,7 @@ def _entry(name: str, item: Callable[..., Any], depth: int) -> list[str]:
 
 def python() -> str:
     members = {
-        sweep.Model: ("predict", "sample", "score", "check", "suggest", "save"),
+        sweep.Model: ("predict", "sample", "score", "check", "recalibrate", "suggest", "save"),
         sweep.UQRegressor: ("fit", "predict", "predict_interval"),
     }
     lines = ["# Python API"]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from sweep.commands.check import check
 from sweep.commands.launch import launch
 from sweep.commands.predict import predict
+from sweep.commands.recalibrate import recalibrate
 from sweep.commands.report import report
 from sweep.commands.running import fail, make_app, run_command
 from sweep.commands.score import score
@@ -17,6 +18,7 @@ COMMANDS: dict[str, Callable[..., int | None]] = {
     "launch": launch,
     "predict": predict,
     "check": check,
+    "recalibrate": recalibrate,
     "suggest": suggest,
     "score": score,
     "report": report,

@@ -17,6 +17,8 @@ from search_spaces.target import TargetScale
 NO_TARGET: Any = None
 # The fold of a series' earliest rows, which only ever train.
 NO_FOLD = -1
+# With fewer held-out rows, a stratum takes the calibration of all rows.
+FEWEST_IN_STRATUM = 30
 _FEWEST_TO_TRAIN, _FEWEST_TO_STOP = 10, 2
 
 
@@ -43,6 +45,7 @@ class Rows:
         image: Each row's number in an `ImageBank`, [rows].
         y_std: The target's known noise, standardised, [rows].
         weight: How much each row counts beside the others, [rows].
+        stratum: Which value of --calibrate-by each row has, and −1 for a rare or new one, [rows].
         empty: Which of the table's cells were empty, [rows, its features].
         times: Each row's time, if the rows are split by it, [rows].
     """
@@ -56,6 +59,7 @@ class Rows:
     weight: NDArray[np.float64] | None = None
     empty: NDArray[np.bool_] | None = None
     times: NDArray[np.float64] | None = None
+    stratum: NDArray[np.intp] | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.x)

@@ -19,7 +19,7 @@ from search_spaces.target import TargetScale
 Correction = Callable[[Forecasts], Predictive]
 
 
-def _scored(
+def corrected_columns(
     held_out: HeldOutForecasts, scale: TargetScale, corrections: Iterable[tuple[Index, Correction]]
 ) -> dict[str, Column]:
     order, parts, labels = [], [], held_out.labels.in_units(scale)
@@ -35,7 +35,7 @@ def _scored(
 def calibrated_columns(held_out: HeldOutForecasts, scale: TargetScale) -> dict[str, Column]:
     """`scored_columns`, with each row calibrated on rows of other folds or groups."""
     corrections = ((rows, partial(calibrated, calibration=found)) for rows, found in held_out.cross_fitted())
-    return _scored(held_out, scale, corrections)
+    return corrected_columns(held_out, scale, corrections)
 
 
 def conformal_columns(
@@ -49,4 +49,6 @@ def conformal_columns(
         return lambda forecasts: conformal([forecasts], calibration, others)
 
     folds = range(len(scores.by_fold))
-    return _scored(held_out, scale, ((np.flatnonzero(held_out.folds == k), without(k)) for k in folds))
+    return corrected_columns(
+        held_out, scale, ((np.flatnonzero(held_out.folds == k), without(k)) for k in folds)
+    )

@@ -90,3 +90,15 @@ def model_folder(given: str | Path) -> Path:
     if taken and not _is_model(folder):
         raise InputError(f"{folder} holds a {taken[0]} that is not uqsweep's. Save the model elsewhere.")
     return folder
+
+
+def new_model_folder(given: str | Path, old: str | Path | None) -> Path:
+    """As `model_folder`, for a model that is made from the one in `old`, which must stay as it is."""
+    folder = local_path(given)
+    if old is not None:
+        kept = os.path.realpath(local_path(old))
+        if any(Path(os.path.realpath(folder / name)).is_relative_to(kept) for name in MODEL_FILES):
+            raise InputError(f"--out {given} would change the old model in {old}. Give a folder outside it.")
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"--out {given} is a file. Give a folder.")
+    return model_folder(folder)

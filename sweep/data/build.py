@@ -29,6 +29,7 @@ from sweep.data.roles import columns_of, fit_features, likely_features, point_ou
 from sweep.data.slices import bins, slice_labels
 from sweep.data.sources import read_source
 from sweep.data.split import SPLITS, Ties, assign_splits, own_split
+from sweep.data.strata import Strata
 from sweep.data.times import find_time, joint_times, read_time
 from sweep.tables.spelling import FORMAT_1
 from sweep.tables.table import Table
@@ -127,6 +128,9 @@ def build_dataset(
     features, roles = fit_features(table, options, train, stds, conventions)
     encoder = Encoder(features=features, missing=options.missing).with_stds(stds)
     scale = TargetScale.fit(y[train], options.target_transform)
+    if options.calibrate_by:
+        calibrating = kept[_calibrating_rows(split, tuning_rows, folds, options)]
+        encoder.strata = Strata.fit(table, options.calibrate_by, target, calibrating)
     # Encoded in the order of the splits, so that each split is a view and not a copy.
     order = {name: np.flatnonzero(split == name) for name in (*SPLITS, "calibration") if name in split}
     encoded = encoder.transform(table, kept[np.concatenate(list(order.values()))])
@@ -145,6 +149,7 @@ def build_dataset(
     for name, index in order.items():
         block = encoded.take(slice(start, start + len(index)))
         parts[name] = replace(whole.take(index), x=block.x, x_std=block.x_std, empty=block.empty)
+        parts[name] = replace(parts[name], stratum=block.stratum)
         start += len(index)
     training, calibration = parts.pop("train"), parts.pop("calibration", None)
     slices = dict(slice_labels(table, spec, train) for spec in options.slice)
@@ -199,6 +204,16 @@ def _split_and_fold(
         needed = _ROWS_FOR_90_PERCENT / np.sum(marked == "train")
         split, rows = cut(np.clip(needed, _CALIBRATION_FRACTION, 2 * _CALIBRATION_FRACTION))
     return split, rows, folds
+
+
+def _calibrating_rows(
+    split: NDArray[np.object_], tuning_rows: NDArray[np.intp], folds: Folds | None, options: DataOptions
+) -> NDArray[np.intp]:
+    if options.calibrate == "none" and not options.conformal:
+        raise InputError("--calibrate none leaves nothing for --calibrate-by to do. Give only one of them.")
+    if folds and "calibration" not in split:
+        return tuning_rows[folds.of_row >= 0]
+    return np.flatnonzero(split == ("calibration" if "calibration" in split else "val"))
 
 
 def _fill_far_values(table: Table, encoder: Encoder, val: NDArray[np.float32]) -> None:

@@ -18,6 +18,7 @@ from methods.core.rows import Rows
 from sweep.common.errors import InputError, suggest
 from sweep.data.extremes import ABSURD, Fences
 from sweep.data.input_std import InputStds, read_stds
+from sweep.data.strata import Strata
 from sweep.images.spec import ImageInput
 from sweep.tables.names import casefold
 from sweep.tables.numbers import ALSO_NAMES
@@ -268,6 +269,7 @@ class Encoder(BaseModel):
     input_std: InputStds = {}
     image: ImageInput | None = None
     plausible: PlausibleValues | None = None
+    strata: Strata | None = None
 
     @property
     def feature_names(self) -> list[str]:
@@ -303,9 +305,9 @@ class Encoder(BaseModel):
 
     @property
     def needed_columns(self) -> list[str]:
-        """The features, and the columns that hold their stds."""
+        """The features, the columns that hold their stds, and that of --calibrate-by."""
         stds = [source for source in self.input_std.values() if isinstance(source, str)]
-        return list(dict.fromkeys(self.feature_names + stds))
+        return list(dict.fromkeys(self.feature_names + stds + ([self.strata.column] if self.strata else [])))
 
     @property
     def noisy_columns(self) -> tuple[int, ...]:
@@ -344,16 +346,17 @@ class Encoder(BaseModel):
             x[:, columns] = feature.encode(table)[chosen]
             is_empty[:, at] = feature.is_empty(table)[chosen]
         empty = is_empty if is_empty.any() else None
+        stratum = self.strata.numbers(table)[chosen] if self.strata else None
         if self.image:
             self.image.bank(table).check()
-            return Rows(x, image=np.arange(len(table))[chosen], empty=empty)
+            return Rows(x, image=np.arange(len(table))[chosen], empty=empty, stratum=stratum)
         if not self.input_std:
-            return Rows(x, empty=empty)
+            return Rows(x, empty=empty, stratum=stratum)
         x_std = np.zeros_like(x)
         for name, source in self.input_std.items():
             column, scale = self.numeric_column(name)
             x_std[:, column] = (read_stds(table, name, source, rows)[chosen] / scale).clip(max=_FARTHEST)
-        return Rows(x, x_std=x_std, empty=empty)
+        return Rows(x, x_std=x_std, empty=empty, stratum=stratum)
 
     def outside_training(self, table: Table) -> NDArray[np.bool_]:
         """The rows [rows] with a feature beyond the training rows' range, or a new category."""

@@ -38,6 +38,8 @@ class DataOptions(ReadOptions):
     """Cross-validate the train and val rows; 1 is one split. Default: 5, or past 4,000 rows 1 (2 in time)."""
     calibrate: Annotated[Literal["auto", "none"], flag(RESULTS, "HOW")] = "auto"
     """Correct each model's spread on rows that it did not train on. `none` gives the method as published."""
+    calibrate_by: Annotated[str | None, flag(RESULTS, "COL")] = None
+    """Calibrate chosen models within each value of this column. A rare or new one takes all rows'."""
     conformal: Annotated[bool, flag(RESULTS)] = False
     """Make every chosen model conformal: by CV+ over the folds, or else on rows set aside for it."""
     target_transform: Annotated[Literal["log", "log1p"] | None, flag(COLUMNS, "KIND")] = None

@@ -13,6 +13,7 @@ from sweep.data.build import FEWEST_ROWS
 from sweep.data.encode import Date
 from sweep.data.groups import find_replicates, read_groups
 from sweep.data.roles import columns_of
+from sweep.data.strata import Strata
 from sweep.data.times import joint_times, read_time
 from sweep.models.saved_model import SavedModel
 from sweep.tables.table import Table
@@ -26,6 +27,23 @@ def with_roles(saved: SavedModel, table: Table, **given: str | Sequence[str] | N
         if entry is not None
     }
     return saved.model_copy(update={"roles": saved.roles.model_copy(update=entries)})
+
+
+def for_recalibration(
+    saved: SavedModel,
+    table: Table,
+    calibrate_by: str | None,
+    group: str | Sequence[str] | None,
+    time: str | Sequence[str] | None,
+) -> SavedModel:
+    """With the roles and the strata of the new rows, and as yet its old calibration."""
+    saved = with_roles(saved, table, group=group, time=time)
+    if calibrate_by is None and saved.encoder.strata:
+        calibrate_by = saved.encoder.strata.column
+    saved = saved.model_copy(update={"encoder": saved.encoder.model_copy(update={"strata": None})})
+    if calibrate_by:
+        saved.encoder.strata = Strata.fit(table, calibrate_by, saved.target, read_labelled(saved, table)[0])
+    return saved
 
 
 def role_columns(table: Table, entry: str | None, otherwise: str) -> list[str]:

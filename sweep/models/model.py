@@ -18,15 +18,16 @@ from methods.core.metrics import INTERVAL_LEVEL, METRICS, Column, summarise
 from methods.core.predictive.base import Predictive
 from methods.core.rows import Rows
 from sweep.common.errors import InputError, warn_of
-from sweep.common.own_files import model_folder
+from sweep.common.own_files import model_folder, new_model_folder
 from sweep.data.encode import Encoder
 from sweep.data.sources import read_source
 from sweep.images.frozen import Extractor
 from sweep.images.spec import FROZEN_FILE
 from sweep.models.adapting import read_adaptation
 from sweep.models.checking import verdict
-from sweep.models.labels import read_labelled, with_roles
+from sweep.models.labels import for_recalibration, read_labelled, with_roles
 from sweep.models.predictor import Predictor
+from sweep.models.recalibrating import recalibrated
 from sweep.models.request import PredictionRequest, check_draws, check_probability, side_by_side
 from sweep.models.saved_model import PREDICTION_COLUMNS, SavedModel
 from sweep.models.suggesting import check_request, suggestions
@@ -51,6 +52,7 @@ class Model:
         self._saved = saved
         self._predictor = Predictor(saved)
         self._extractor: Extractor | None = None
+        self._origin: Model | None = None
         self.method: str = saved.method
         self.target: str = saved.target
         self.features: list[str] = saved.encoder.feature_names
@@ -150,6 +152,33 @@ class Model:
         warn_of(table.notes)
         return summarise(scored, level) | verdict(saved, scored, rows, level)
 
+    def recalibrate(
+        self,
+        data: Rowset,
+        out: str | Path | None = None,
+        *,
+        calibrate_by: str | None = None,
+        group: str | Sequence[str] | None = None,
+        time: str | Sequence[str] | None = None,
+    ) -> "Model":
+        """A new model, calibrated on rows with the target, and saved in `out` if given.
+
+        `calibrate_by` names a column within whose values to calibrate. It defaults to the model's own.
+        """
+        if out is not None:
+            new_model_folder(out, self._saved.folder)
+        table = self._read_measured(data)
+        saved = for_recalibration(self._saved, table, calibrate_by, group, time)
+        image = saved.encoder.image
+        images = image.bank(table) if image and not image.frozen else None
+        model = Model(recalibrated(saved, self._labelled(saved, table), images))
+        # An unpickled model owns the file of its frozen backbone.
+        model._origin = self if image and image.frozen else None
+        if out is not None:
+            model.save(out)
+        warn_of(table.notes)
+        return model
+
     def suggest(self, candidates: Rowset, goal: str, count: int = 1) -> pd.DataFrame:
         """The `count` candidates to measure next, best first, with their own columns and their predictions.
 
@@ -179,7 +208,7 @@ class Model:
 
     # For `uqsweep predict`, which reads a table in chunks. It is not public.
     def answer(self, table: Table, request: PredictionRequest, noise: NoisePlan) -> pd.DataFrame:
-        def columns_of(predictive: Predictive, rows: slice) -> dict[str, Column]:
+        def columns_of(predictive: Predictive, rows: object) -> dict[str, Column]:
             columns = prediction_columns(predictive, request.level)
             if predictive.has_intervals:
                 for name, probability in request.quantiles.items():
@@ -220,4 +249,4 @@ class Model:
             return rows
         self._extractor = self._extractor or Extractor.load(image)
         features = self._extractor.features(image.bank(table), np.arange(len(rows)))
-        return Rows(np.hstack([rows.x, features]), empty=rows.empty)
+        return replace(rows, x=np.hstack([rows.x, features]), image=None)

@@ -1,5 +1,6 @@
 """A saved model's distributions for rows that are already encoded."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,7 +13,8 @@ from methods.core.batch import Batch
 from methods.core.calibration.applying import UNCHANGED, calibrated
 from methods.core.calibration.conformal import conformal
 from methods.core.calibration.forecasts import Forecasts
-from methods.core.columns import ROWS_AT_ONCE, in_chunks, scored_columns
+from methods.core.columns import ROWS_AT_ONCE, in_chunks, join_columns, scored_columns
+from methods.core.deployed.drifted_mean import moved
 from methods.core.image_bank import ImageBank
 from methods.core.method import Method
 from methods.core.metrics import Column
@@ -84,6 +86,8 @@ class Predictor:
         for part, predictive in zip(self._saved.parts, self._predict_parts(encoded, plan, rows), strict=True):
             by_fold[part.fold].append((predictive, part.weight))
         forecasts = [Forecasts.of(pooled(*zip(*members, strict=True))) for members in by_fold.values()]
+        if self._saved.mean_line:
+            forecasts = [moved(own, *self._saved.mean_line) for own in forecasts]
         return [replace(own, incomplete=encoded.take(rows).incomplete) for own in forecasts]
 
     def forecasts(self, encoded: Rows) -> Forecasts:
@@ -136,8 +140,29 @@ class Predictor:
     def tabulate(
         self,
         encoded: Rows,
-        columns_of: Callable[[Predictive, slice], dict[str, Column]],
+        columns_of: Callable[[Predictive, NDArray[np.intp]], dict[str, Column]],
         noise: NoisePlan | None = None,
     ) -> dict[str, Column]:
         """Join `columns_of(the final predictive, its rows)` over chunks of the rows, in bounded memory."""
-        return in_chunks(len(encoded), lambda rows: columns_of(self._predictive(encoded, noise, rows), rows))
+        numbers = np.arange(len(encoded))
+
+        def of_rows(model: Predictor, some: NDArray[np.intp]) -> dict[str, Column]:
+            rows, plan = encoded if len(some) == len(encoded) else encoded.take(some), noise
+            if noise and noise.covariance is not None:
+                plan = replace(noise, covariance=noise.covariance[some])
+            return in_chunks(len(some), lambda at: columns_of(model._predictive(rows, plan, at), some[at]))
+
+        if not self._saved.strata or encoded.stratum is None:
+            return of_rows(self, numbers)
+        members = {
+            int(stratum): numbers[encoded.stratum == stratum] for stratum in np.unique(encoded.stratum)
+        }
+        joined = join_columns([of_rows(self._of_stratum(stratum), some) for stratum, some in members.items()])
+        position = np.concatenate(list(members.values())).argsort()
+        return {name: values[position] for name, values in joined.items()}
+
+    def _of_stratum(self, number: int) -> "Predictor":
+        """It shares the restored parts."""
+        own = copy.copy(self)
+        own._saved = self._saved.of_stratum(number)
+        return own

@@ -59,6 +59,13 @@ class RowRoles(BaseModel):
     min_target: float | None = None
 
 
+class Stratum(BaseModel):
+    """Takes the place of the model's fields of the same names, for the rows of one stratum."""
+
+    calibration: Calibration | None = None
+    conformal: ConformalScores | None = None
+
+
 class SavedModel(BaseModel):
     """The fields are the keys of model.json, so they keep their names. `states` holds the weights."""
 
@@ -74,12 +81,17 @@ class SavedModel(BaseModel):
     conformal: ConformalScores | None = None
     # Format 1's conformal intervals: the calibration rows' distances from the median, sorted.
     conformal_scores: list[float] | None = None
+    # By their numbers in `encoder.strata`.
+    strata: dict[int, Stratum] = {}
+    # From `recalibrate`: the standardised mean becomes shift + slope · mean, before the calibration.
+    mean_line: tuple[float, float] | None = None
     # How `encoder.input_std` is carried through the parts that do not account for it.
     propagation: Rule | None = None
     roles: RowRoles = RowRoles()
     # The SHA-256 of each file of weights, by its name. Released models of format 1 have none.
     checksums: dict[str, str] = {}
     _states: list[State]
+    _folder: Path | None = None
 
     @property
     def encoder_in_use(self) -> Encoder:
@@ -96,6 +108,11 @@ class SavedModel(BaseModel):
         """Each part's arrays."""
         return self._states
 
+    @property
+    def folder(self) -> Path | None:
+        """Where it was read from."""
+        return self._folder
+
     def with_states(self, states: list[State]) -> Self:
         self._states = states
         return self
@@ -111,7 +128,12 @@ class SavedModel(BaseModel):
 
     def uncalibrated(self) -> Self:
         """The method as published."""
-        return self.model_copy(update={"calibration": None, "conformal": None, "conformal_scores": None})
+        cleared = dict.fromkeys(("calibration", "conformal", "conformal_scores", "mean_line"))
+        return self.model_copy(update={**cleared, "strata": {}})
+
+    def of_stratum(self, number: int) -> Self:
+        """As it predicts the rows of that stratum."""
+        return self.model_copy(update={**dict(self.strata.get(number, ())), "strata": {}})
 
     def of_fold(self, fold: int) -> Self:
         """Only the parts that did not train on this fold."""
@@ -181,6 +203,7 @@ class SavedModel(BaseModel):
             raise
         except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
             raise damaged(folder, error) from None
+        model._folder = folder.absolute()
         return model.with_states(states)
 
 

@@ -111,11 +111,11 @@ def _check_student_t(rule: Rule, degrees_of_freedom: float) -> None:
 
 
 def _check_against_launch(saved: SavedModel, columns: tuple[int, ...], table: Table) -> None:
-    if saved.is_conformal and not saved.has_spread:
+    if (saved.is_conformal or saved.calibration) and not saved.has_spread:
         # Its scores are in the target's units, and would be taken for multiples of the new spread.
         raise InputError(
-            f"{saved.method} is a point forecast with conformal intervals of one width, which cannot take "
-            "input noise. Launch it without --conformal, or use another method."
+            f"{saved.method} is a point forecast with intervals of one width, which cannot take "
+            "input noise. Use it without --conformal or recalibration, or use another method."
         )
     if saved.propagation:
         return

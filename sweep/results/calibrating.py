@@ -1,12 +1,15 @@
 """Calibrating a saved model on a sweep's rows. A trial calibrates its own model; these do the rest."""
 
 from collections.abc import Iterator
+from functools import reduce
 
 from methods.core.calibration.applying import UNCHANGED
 from methods.core.calibration.conformal import conformal_scores
-from methods.core.calibration.held_out import HeldOutForecasts, compared_rows
+from methods.core.calibration.held_out import HeldOutForecasts, Index, compared_rows
+from methods.core.metrics import Column
 from sweep.data.dataset import Dataset, HeldOut
 from sweep.models.predictor import Predictor
+from sweep.models.recalibrating import with_strata
 from sweep.models.saved_model import SavedModel
 
 
@@ -47,12 +50,30 @@ def with_calibration(saved: SavedModel, dataset: Dataset) -> SavedModel:
 
 
 def with_conformal(saved: SavedModel, dataset: Dataset) -> SavedModel:
-    """Under --conformal, with the scores of the rows set aside for it, or else of the folds' rows."""
-    if not dataset.options.conformal or saved.is_conformal:
+    """With what only a chosen model gets: --conformal and --calibrate-by.
+
+    They use the rows that were set aside for --conformal, or else the validation rows.
+    """
+    lacks_scores = dataset.options.conformal and not saved.is_conformal
+    lacks_strata = dataset.encoder.strata and not saved.strata and (saved.calibration or lacks_scores)
+    if not (lacks_scores or lacks_strata):
         return saved
     if dataset.calibration is None:
-        held_out = held_out_forecasts(saved, dataset)
+        labelled, held_out = (
+            reduce(HeldOut.join, validation_rows(dataset)),
+            held_out_forecasts(saved, dataset),
+        )
     else:
-        rows = dataset.calibration.standardised(dataset.target_scale)
+        labelled, rows = dataset.calibration, dataset.calibration.standardised(dataset.target_scale)
         held_out = HeldOutForecasts.of([rows], [Predictor(saved, dataset.images).forecasts(rows)])
-    return saved.model_copy(update={"conformal": conformal_scores(held_out, saved.calibration or UNCHANGED)})
+    if lacks_scores:
+        scores = conformal_scores(held_out, saved.calibration or UNCHANGED)
+        saved = saved.model_copy(update={"conformal": scores})
+    if labelled.stratum is None:
+        return saved
+    models = [model for model, _ in validation_views(saved, dataset)] if dataset.averages_folds else []
+
+    def fold_means(rows: Index) -> list[Column]:
+        return [model.forecasts(compared_rows([labelled.take(rows)])).mean for model in models]
+
+    return with_strata(saved, held_out, labelled.stratum, fold_means)

@@ -73,11 +73,11 @@ def _under_coverage(summary: dict[str, Any], settings: dict[str, Any]) -> list[s
         return [f"{found}{_noiseless(shares)} A new sweep with --calibrate auto corrects them."]
     cause = "It may be chance. If rows share a site, batch or time, say so with --group or --time."
     if settings.get("time"):
-        cause = "The errors may drift with time, so retrain often; --refit learns from the latest rows."
+        cause = "The errors may drift with time: `predict --adapt` follows them, and `check` watches for it."
     elif settings.get("group"):
         cause = "The test groups may differ from the others, and only more groups can show by how much."
     elif settings.get("split-column"):
-        cause = "The rows that are marked test may differ from the others."
+        cause = "The rows that are marked test may differ. `recalibrate` on labelled rows like them."
     return [f"{found} They were calibrated on other rows. {cause}"]
 
 
@@ -115,7 +115,10 @@ def _refit_warnings(ledger: Ledger, summary: dict[str, Any]) -> list[str]:
 
 def _conformal_guarantee(settings: dict[str, Any]) -> list[str]:
     if settings.get("conformal") and settings.get("time"):
-        return ["Under --time, conformal intervals keep their level only while the errors do not drift."]
+        return [
+            "Under --time, conformal intervals keep their level only while the errors do not drift. "
+            "`predict --adapt` follows drift."
+        ]
     if settings.get("conformal") and settings.get("group"):
         return [
             "Under --group, conformal intervals keep their level only roughly, on average over the rows "

@@ -52,7 +52,8 @@ def _folder_in_sweep(path: Path, method: str | None) -> Path:
         return _refit_folder(ledger)
     if name not in available:
         raise InputError(f"The sweep in {path} has no model of {method!r}. {suggest(name, available)}")
-    if ledger.settings.get("conformal") and not ledger.methods[name].is_scored:
+    is_recalibrated = ledger.settings.get("conformal") or ledger.settings.get("calibrate-by")
+    if is_recalibrated and not ledger.methods[name].is_scored:
         raise InputError(
             f"The sweep in {path} has not recalibrated its {name} model yet. "
             "Run its command again to finish it."

@@ -10,6 +10,7 @@ from methods.core.calibration.applying import UNCHANGED
 from methods.core.columns import join_columns
 from methods.core.metrics import Column, summarise
 from methods.running.calibrating import calibrated_columns, conformal_columns
+from methods.running.stratified import stratified_columns
 from sweep.data.dataset import Dataset
 from sweep.models.predictor import Predictor
 from sweep.models.saved_model import SavedModel
@@ -29,6 +30,10 @@ def _validation_columns(saved: SavedModel, dataset: Dataset) -> dict[str, Column
     if saved.is_conformal and dataset.folds is None:
         rows = dataset.held_out["val"]
         return Predictor(saved, dataset.images).scored_columns(rows, rows.y)
+    if saved.strata:
+        strata = np.concatenate([rows.stratum for rows in validation_rows(dataset)])
+        shared = (saved.calibration or UNCHANGED) if saved.conformal else None
+        return stratified_columns(held_out_forecasts(saved, dataset), scale, strata, shared)
     if saved.is_conformal:
         return conformal_columns(held_out_forecasts(saved, dataset), scale, saved.calibration or UNCHANGED)
     if saved.calibration:
@@ -91,7 +96,7 @@ def scores_by_fold(saved: SavedModel, dataset: Dataset, metric: str) -> list[flo
 
 
 def score_chosen_model(ledger: Ledger, method: str, dataset: Dataset, abstain_above: float | None) -> None:
-    """Under --conformal, this is also where the saved model is made conformal."""
+    """This is also where the saved model gets --conformal and --calibrate-by."""
     best, folder = ledger.methods[method].best, ledger.folder / method
     assert best is not None
     stored = SavedModel.read(folder / "model")

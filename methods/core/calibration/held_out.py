@@ -125,6 +125,9 @@ class HeldOutForecasts:
         }
         return replace(self, forecasts=self.forecasts.take(index), **arrays)
 
+    def of_rows(self, index: Index) -> Self:
+        return self._take(index)
+
     def calibration(self, fold_means: Sequence[Column] = ()) -> Calibration:
         """If the fold models will be averaged, `fold_means` are each one's means for `compared_rows`."""
         rows = self._take(_spaced(len(self.y), _MOST_ROWS))

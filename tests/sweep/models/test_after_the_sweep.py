@@ -4,8 +4,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import sweep
+from methods.core.calibration.forecasts import Forecasts
+from methods.core.calibration.held_out import HeldOutForecasts
+from methods.core.predictive.normal import Normal
+from methods.running.stratified import stratified_columns
+from search_spaces.target import UNSCALED
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -93,3 +99,64 @@ def test_suggest_keeps_the_candidates_columns_and_follows_the_goal(saved, model,
     assert (model.suggest(far, "learn", 3).a == 9).tolist() == [True, False, False]
     assert cli(*command, "all.csv")[0] == cli(*command, "more.csv", "--count", "301")[0] == 2
     assert not Path("more.csv").exists()
+
+
+def test_recalibrate_mends_noise_and_mean_twice_over_and_never_touches_the_old_model(saved, cli):
+    def drifted(rows, seed):
+        frame = drawn(rows, seed, noise=3)
+        return frame.assign(y=frame.y + 40 + (3 * frame.a + frame.b) / 2)
+
+    drifted(1500, 1).to_csv("new.csv", index=False)
+    before = {path: path.read_bytes() for path in Path("model").iterdir()}
+    Path("link").symlink_to("model")
+    for out, expected in (("model", 2), ("model/new", 2), ("link", 2), ("new.csv", 2), ("second", 0)):
+        assert cli("recalibrate", "model", "--data", "new.csv", "--out", out)[0] == expected
+    with pytest.raises(sweep.InputError, match="old model"):
+        sweep.load_model("model").recalibrate("new.csv", "model")
+    assert {path: path.read_bytes() for path in Path("model").iterdir()} == before
+
+    second, new = sweep.load_model("second"), drifted(3000, 2)
+    predicted = second.predict(new, quantiles=[0.95])
+    assert 0.87 < coverage(predicted, new.y) < 0.93
+    assert (predicted["mean"] - new.y).std() == pytest.approx(3, rel=0.05)
+    draws = second.sample(new[:3], 20_000)
+    from_draws = [draws.mean(1), draws.std(1), np.quantile(draws, 0.95, axis=1)]
+    np.testing.assert_allclose(predicted[["mean", "std", "q0.95"]][:3].T, from_draws, atol=0.2)
+    pd.testing.assert_frame_equal(second.recalibrate("new.csv").predict(new[:9]), second.predict(new[:9]))
+
+
+def by_site(rows, seed):
+    frame = drawn(rows, seed, noise=0).drop(columns="day")
+    frame["site"] = np.where(frame.index < 10, "rare", np.where(frame.index % 2, "calm", "wild"))
+    return frame.assign(
+        y=frame.y + np.random.default_rng(seed + 100).normal(0, np.where(frame.site == "wild", 4, 1))
+    )
+
+
+@pytest.mark.parametrize("how", ["fit", "conformal", "recalibrate"])
+def test_calibrate_by_holds_within_each_value_and_falls_back_for_the_rest(model, how):
+    rows, new = by_site(2000, 1), by_site(3000, 2)
+    if how == "recalibrate":
+        plain, own = model.recalibrate(rows), model.recalibrate(rows, calibrate_by="site")
+    else:
+        flags = {"target": "y", "conformal": how == "conformal", "folds": 2}
+        plain, own = (sweep.fit("linear", rows, **flags, calibrate_by=by) for by in (None, "site"))
+    predicted = own.predict(new)
+    for site in ("calm", "wild"):
+        assert 0.87 < coverage(predicted[new.site == site], new.y[new.site == site]) < 0.93
+    others = new[:10].assign(site=["rare", "new"] * 5)
+    pd.testing.assert_frame_equal(own.predict(others), plain.predict(others))
+    with pytest.raises(sweep.InputError, match="'site'"):
+        own.predict(new.drop(columns="site"))
+
+
+def test_no_validation_row_calibrates_its_own_stratum():
+    rng = np.random.default_rng(0)
+    strata, folds, y = np.arange(200) % 2, np.arange(200) // 50, rng.normal(size=200)
+    forecasts = Forecasts.of(Normal(torch.zeros(200), aleatoric=torch.ones(200)))
+    changed = (folds == 0) & (strata == 0)
+    before, after = (
+        stratified_columns(HeldOutForecasts(forecasts, labels, folds, None), UNSCALED, strata, None)["upper"]
+        for labels in (y, np.where(changed, 10 * y, y))
+    )
+    assert (before != after).tolist() == ((folds != 0) & (strata == 0)).tolist()
