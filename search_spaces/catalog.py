@@ -35,23 +35,33 @@ class Entry:
     spread: Spread
     shardable: bool
     uses_gpu: bool
+    has_density: bool
 
 
 _entries: dict[str, Entry] = {}
 
 
 def register(
-    name: str, family: Family, *, spread: Spread = "total", shardable: bool = True, uses_gpu: bool = True
+    name: str,
+    family: Family,
+    *,
+    spread: Spread = "total",
+    shardable: bool = True,
+    uses_gpu: bool = True,
+    has_density: bool = True,
 ) -> Callable[[ConfigClass], ConfigClass]:
     """Enter the method that `methods.<name>` implements. The config's docstring is its summary.
 
     `shardable` says that its loss is a mean over rows, so that workers can split each batch.
     Without `uses_gpu`, its trials leave the GPUs to other methods.
+    Without `has_density` it gives quantiles or samples, which have an NLL only once they are calibrated.
     """
 
     def enter(config: ConfigClass) -> ConfigClass:
         summary = (config.__doc__ or "").strip()
-        _entries[name] = Entry(name, family, summary, config, f"methods.{name}", spread, shardable, uses_gpu)
+        _entries[name] = Entry(
+            name, family, summary, config, f"methods.{name}", spread, shardable, uses_gpu, has_density
+        )
         return config
 
     return enter

@@ -11,6 +11,9 @@ method: deterministic,mve,der,qr,cqr,deep_ensemble_gmm,mc_dropout_gmm,swag,lapla
 target: wind
 min-target: 0
 group: storm
+# The methods as published: no bounds, and no calibration.
+target-kind: real
+calibrate: none
 
 image-column: image
 features: image

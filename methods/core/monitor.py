@@ -33,7 +33,7 @@ def _row_losses(metric: str, predictive: Predictive, y: Tensor) -> tuple[str, Te
         return "rmse", (y - predictive.mean).square()
     if metric == "mae":
         return metric, (y - predictive.mean).abs()
-    if metric == "nll":
+    if metric == "nll" and predictive.has_density:
         return metric, -predictive.log_density(y)
     if metric == "interval_score":
         lower, upper = predictive.interval(INTERVAL_LEVEL)

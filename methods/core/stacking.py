@@ -5,9 +5,11 @@ from functools import partial
 
 import numpy as np
 from scipy import optimize, special
+from torch import Tensor
 
 from methods.core.metrics import Column
 from methods.core.predictive.base import Predictive
+from methods.core.predictive.censored import Censored
 from methods.core.predictive.labels import with_label_error
 from methods.core.predictive.pool import Stacked, cdf_distances
 from methods.core.predictive.units import in_units
@@ -25,15 +27,18 @@ def stacking_terms(
 
     Each term is [rows, members], but `distance`, which is [rows, members, members].
     """
-    members = Stacked([in_units(member, scale) for member in standardised])
+    each = [in_units(member, scale) for member in standardised]
+    members = Stacked(each)
     truth = members.mean.new_tensor(y)
-    if metric == "nll":
+    if metric == "nll" and members.has_density:
         return {"log_density": members.log_density(truth).T.numpy()}
     if metric in ("rmse", "r2", "mae"):
         return {"error": (members.mean - truth).T.numpy()}
-    distances = cdf_distances(
-        Stacked(standardised), lambda grid: grid.new_tensor(scale.to_units(grid.numpy()))
-    )
+
+    def as_targets(grid: Tensor) -> Tensor:
+        return each[0].forward(each[0].base.forward(grid) if isinstance(each[0], Censored) else grid)
+
+    distances = cdf_distances(Stacked(standardised), as_targets)
     return {"crps": members.crps(truth).T.numpy(), "distance": distances.permute(2, 0, 1).numpy()}
 
 

@@ -27,7 +27,11 @@ class RawValidation:
     def columns_of(self, method: Method, rows: Rows) -> Columns:
         labels = rows.in_units(self._scale)
         return tabulate(
-            method, rows, self._scale, lambda p, some: scored_rows(p, labels.take(some)), self._rule
+            method,
+            rows,
+            self._scale,
+            lambda p, some: scored_rows(p, labels.take(some), first_row=some.start),
+            self._rule,
         )
 
     def finish(self, by_fold: list[Columns]) -> tuple[Columns, Calibration | None]:

@@ -30,6 +30,7 @@ from sweep.data.slices import bins, slice_labels
 from sweep.data.sources import read_source
 from sweep.data.split import SPLITS, Ties, assign_splits, own_split
 from sweep.data.strata import Strata
+from sweep.data.target_kind import check_stated_support, fit_support
 from sweep.data.times import find_time, joint_times, read_time
 from sweep.tables.spelling import FORMAT_1
 from sweep.tables.table import Table
@@ -110,6 +111,7 @@ def build_dataset(
         table.note(f"{options.split_column!r} marks no test rows, so they were cut from train.")
     split, tuning_rows, folds = _split_and_fold(split[kept], ties, options, conventions, cuts_test)
     _check_transform(table, y, kept, options)
+    check_stated_support(table, y, kept, options)
     options = options.model_copy(update={"folds": folds.count if folds else 1})
 
     train = kept[split == "train"]
@@ -131,6 +133,8 @@ def build_dataset(
     if options.calibrate_by:
         calibrating = kept[_calibrating_rows(split, tuning_rows, folds, options)]
         encoder.strata = Strata.fit(table, options.calibrate_by, target, calibrating)
+    if conventions.judges_target_kind:
+        scale = replace(scale, support=fit_support(y[train], options))
     # Encoded in the order of the splits, so that each split is a view and not a copy.
     order = {name: np.flatnonzero(split == name) for name in (*SPLITS, "calibration") if name in split}
     encoded = encoder.transform(table, kept[np.concatenate(list(order.values()))])

@@ -23,3 +23,5 @@ class Conventions:
     conformal_uses_folds: bool = True
     # Otherwise the labels beyond the 50 commonest are all one.
     numbers_rarer_labels: bool = True
+    # Otherwise the target is any real number.
+    judges_target_kind: bool = True

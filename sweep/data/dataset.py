@@ -107,6 +107,9 @@ class Dataset(TrialData):
             "features": {feature.name: feature.kind for feature in self.encoder.features},
             "splits": splits,
         }
+        if self.conventions.judges_target_kind:
+            support = self.target_scale.support
+            described |= {"target_kind": support.kind, "bounds": [support.low, support.high]}
         if self.image_set and (image := self.encoder.image):
             described["features"][image.column] = "image"
             described["images"] = image.describe() | {"split": self.image_set.split}

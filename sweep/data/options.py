@@ -1,6 +1,7 @@
 """The flags that say what a table's columns are for."""
 
 # ruff: noqa: RUF012 (pydantic copies defaults)
+import math
 from collections.abc import Mapping
 from numbers import Real
 from typing import Annotated, Any, Literal
@@ -8,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from search_spaces.propagation import Rule
+from search_spaces.target import TargetKind
 from sweep.common.errors import InputError
 from sweep.common.flags import COLUMNS, IMAGES, INPUT_NOISE, MAIN, RESULTS, SPLIT, flag
 from sweep.tables.options import ReadOptions
@@ -42,6 +44,10 @@ class DataOptions(ReadOptions):
     """Calibrate chosen models within each value of this column. A rare or new one takes all rows'."""
     conformal: Annotated[bool, flag(RESULTS)] = False
     """Make every chosen model conformal: by CV+ over the folds, or else on rows set aside for it."""
+    target_kind: Annotated[TargetKind | None, flag(COLUMNS, "KIND")] = None
+    """The values that the target can take. Default: judged from the training rows."""
+    bounds: Annotated[str | None, flag(COLUMNS, "LOW,HIGH", allow_leading_hyphen=True)] = None
+    """No mean, quantile or sample lies outside these. Either may be empty."""
     target_transform: Annotated[Literal["log", "log1p"] | None, flag(COLUMNS, "KIND")] = None
     """Model the logarithm of a positive, skewed target. Every result is mapped back."""
     input_std: Annotated[list[str], flag(INPUT_NOISE, "COL=STD")] = []
@@ -72,10 +78,39 @@ class DataOptions(ReadOptions):
     def _list_as_one_entry(cls, value: Any) -> Any:
         return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
 
+    @field_validator("bounds", mode="before")
+    @classmethod
+    def _bounds_in_one_spelling(cls, value: Any) -> str | None:
+        ends = _read_bounds(value)
+        return (
+            None if ends == (None, None) else ",".join("" if end is None else f"{end:.15g}" for end in ends)
+        )
+
+    @property
+    def stated_bounds(self) -> tuple[float | None, float | None]:
+        return _read_bounds(self.bounds)
+
     @field_validator("input_std", mode="before")
     @classmethod
     def _mapping_as_entries(cls, value: Any) -> Any:
         return as_entries(value)
+
+
+def _read_bounds(given: Any) -> tuple[float | None, float | None]:
+    """Python and YAML may give a pair, with None or an infinity for an open end."""
+    if given is None:
+        return None, None
+    parts = given if isinstance(given, list | tuple) else (str(given).strip("[]() ") or ",").split(",")
+    texts = ["" if part is None else str(part).strip() for part in parts]
+    try:
+        low, high = (float(text or default) for text, default in zip(texts, ("-inf", "inf"), strict=True))
+    except ValueError:
+        low = high = math.nan
+    if not low < high:
+        raise InputError(
+            f"--bounds takes LOW,HIGH with LOW below HIGH, such as '0,100' or '0,', not {','.join(texts)!r}."
+        )
+    return low if math.isfinite(low) else None, high if math.isfinite(high) else None
 
 
 def as_entries(given: Any) -> Any:

@@ -132,7 +132,9 @@ class Predictor:
         return final
 
     def scored_columns(self, encoded: Rows, y: Column) -> dict[str, Column]:
-        return self.tabulate(encoded, lambda predictive, rows: scored_columns(predictive, y[rows]))
+        return self.tabulate(
+            encoded, lambda predictive, rows: scored_columns(predictive, y[rows], first_row=rows.start)
+        )
 
     def moments(self, encoded: Rows) -> dict[str, Column]:
         return self.tabulate(encoded, lambda p, _: {"mean": p.mean.numpy(), "std": p.variance.sqrt().numpy()})

@@ -119,11 +119,13 @@ def _check_cluster_flags(options: LaunchOptions, address: str | None) -> None:
         raise InputError("The workers of one trial cannot share a GPU. Give --gpus-per-trial 1 or 0.")
 
 
-def _why_unsuited(space: MethodSpace, metrics: list[str], shape: Shape, conformal: bool) -> str | None:
+def _why_unsuited(space: MethodSpace, metrics: list[str], shape: Shape, options: LaunchOptions) -> str | None:
     lacking = [name for name in metrics if name not in POINT_METRICS]
     if space.entry.spread == "none" and lacking:
         return f"a point forecast has no {lacking[0]}; use --metric crps, or another method"
-    if space.entry.spread == "none" and conformal and space.propagation:
+    if "nll" in metrics and not space.entry.has_density and options.calibrate == "none":
+        return "uncalibrated it has no density, and so no nll; use --metric crps, or drop --calibrate none"
+    if space.entry.spread == "none" and options.conformal and space.propagation:
         return "a row without noise would have no spread to recalibrate; drop --conformal or --propagation"
     if shape.image and not space.entry.config.reads_images:
         return "it cannot read images itself; add --frozen-backbone resnet18, which makes features of them"
@@ -178,7 +180,7 @@ def draft_plan(
     spaces = {name: replace(space, propagation=options.propagation) for name, space in spaces.items()}
     skipped = {}
     for name, space in spaces.items():
-        if reason := _why_unsuited(space, metrics, shape, options.conformal):
+        if reason := _why_unsuited(space, metrics, shape, options):
             if space.entry in named:
                 raise InputError(f"{name} cannot run: {reason.rstrip('.')}.")
             skipped[name] = reason.rstrip(".")

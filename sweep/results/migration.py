@@ -17,4 +17,5 @@ FORMAT_1_DEFAULTS: dict[str, Any] = {
     "models_empty_cells": False,
     "conformal_uses_folds": False,
     "numbers_rarer_labels": False,
+    "judges_target_kind": False,
 }

@@ -32,10 +32,17 @@ class Predictive(ABC):
     aleatoric_variance: Tensor | None = None
     propagated_variance: Tensor | None = None
     has_spread = True
+    # True of a family that is made for the target's kind, such as a gamma, and of whatever mixes one in.
+    keeps_to_support = False
 
     @property
     def has_intervals(self) -> bool:
         return self.has_spread
+
+    @property
+    def has_density(self) -> bool:
+        """Quantiles and samples have none, and so no NLL."""
+        return type(self).log_density is not Predictive.log_density
 
     @property
     def parts(self) -> dict[str, Tensor]:
@@ -74,8 +81,8 @@ class Predictive(ABC):
         return self.crps(y)
 
     def log_density(self, y: Tensor) -> Tensor:
-        """Where there is no density (quantiles, samples): that of the Gaussian with the same moments."""
-        return normal_log_density(y - self.mean, self.variance)
+        """Where `y` has a mass, the logarithm of that. It is NaN unless `has_density`."""
+        return torch.full_like(self.mean + y, math.nan)
 
     def log_mgf(self, t: float) -> Tensor:
         """log E[exp(tY)], for a target that was modelled as its logarithm.
@@ -111,10 +118,6 @@ def interpolate(table: Tensor, share: Tensor) -> Tensor:
     position = share.clamp(0, 1) * steps
     below = position.long().clamp_max(steps - 1)
     return table.gather(0, below).lerp(table.gather(0, below + 1), position - below)
-
-
-def normal_log_density(error: Tensor, variance: Tensor) -> Tensor:
-    return -0.5 * (error.square() / variance + (2 * math.pi * variance).log())
 
 
 class Point(Predictive):

@@ -53,6 +53,9 @@ class Normal(Predictive):
     def cdf(self, y: Tensor) -> Tensor:
         return torch.special.ndtr(_z_score(y - self.mean, self.variance.sqrt()))
 
+    def log_density(self, y: Tensor) -> Tensor:
+        return -0.5 * ((y - self.mean).square() / self.variance + (2 * math.pi * self.variance).log())
+
     def log_mgf(self, t: float) -> Tensor:
         return t * self.mean + t**2 * self.variance / 2
 

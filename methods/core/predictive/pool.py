@@ -29,6 +29,7 @@ class Stacked(Predictive):
 
     def __init__(self, components: Sequence[Predictive]) -> None:
         self._components = components
+        self.keeps_to_support = any(component.keeps_to_support for component in components)
         self.mean = self._each(lambda component: component.mean)
         self.variance = self._each(lambda component: component.variance)
         parts = [component.parts for component in components]
@@ -39,6 +40,10 @@ class Stacked(Predictive):
 
     def _each(self, ask: Callable[[Predictive], Tensor]) -> Tensor:
         return torch.stack([ask(component) for component in self._components])
+
+    @property
+    def has_density(self) -> bool:
+        return all(component.has_density for component in self._components)
 
     @property
     def support(self) -> tuple[Tensor, Tensor]:
@@ -70,7 +75,7 @@ class LinearPool(Predictive):
     """
 
     def __init__(self, components: Predictive, weights: Tensor | None = None) -> None:
-        self._components = components
+        self._components, self.keeps_to_support = components, components.keeps_to_support
         self._weights = None if weights is None else weights.double() / weights.double().sum(0)
         self.mean = self._average(components.mean)
         between = self._average((components.mean - self.mean).square())
@@ -85,6 +90,10 @@ class LinearPool(Predictive):
     def _log_average(self, logs: Tensor) -> Tensor:
         log_weights = -math.log(len(logs)) if self._weights is None else self._weights.log()
         return (logs + log_weights).logsumexp(0)
+
+    @property
+    def has_density(self) -> bool:
+        return self._components.has_density
 
     @property
     def support(self) -> tuple[Tensor, Tensor]:

@@ -24,7 +24,13 @@ class ByRow(Predictive):
     ) -> None:
         self._noisy, self._plain, self._is_noisy = noisy, plain, is_noisy
         self.mean, self.variance = mean, variance
+        self.keeps_to_support = plain.keeps_to_support
         self.set_parts(parts)
+
+    @property
+    def has_density(self) -> bool:
+        """It is the same whichever rows are noisy. A point forecast has only its noise's."""
+        return (self._plain if self._plain.has_spread else self._noisy).has_density
 
     def _by_row(self, ask: Callable[[Predictive], Tensor]) -> Tensor:
         if self._is_noisy.all():
@@ -46,6 +52,9 @@ class ByRow(Predictive):
 
     def cdf(self, y: Tensor) -> Tensor:
         return self._by_row(lambda predictive: predictive.cdf(y))
+
+    def mass(self, y: Tensor) -> Tensor:
+        return self._by_row(lambda predictive: predictive.mass(y))
 
     def crps(self, y: Tensor) -> Tensor:
         return self._by_row(lambda predictive: predictive.crps(y))

@@ -62,6 +62,10 @@ class SymmetricConformal(Predictive):
         return True
 
     @property
+    def has_density(self) -> bool:
+        return self._predicted.has_density
+
+    @property
     def support(self) -> tuple[Tensor, Tensor]:
         return self._within(math.inf)
 

@@ -1,6 +1,7 @@
 """A predictive from another, by a rising map of the target: a change of units, for one."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Self, cast
 
 import numpy as np
@@ -21,7 +22,7 @@ class Transformed(Predictive):
 
     def __init__(self, base: Predictive) -> None:
         self.base = base
-        self.has_spread = base.has_spread
+        self.has_spread, self.keeps_to_support = base.has_spread, base.keeps_to_support
 
     @abstractmethod
     def forward(self, z: Tensor) -> Tensor:
@@ -40,12 +41,19 @@ class Transformed(Predictive):
         return self.base.has_intervals
 
     @property
+    def has_density(self) -> bool:
+        return self.base.has_density
+
+    @property
     def support(self) -> tuple[Tensor, Tensor]:
         lower, upper = self.base.support
         return self.forward(lower), self.forward(upper)
 
     def quantile(self, probability: float) -> Tensor:
         return self.forward(self.base.quantile(probability))
+
+    def quantile_table(self, probabilities: Sequence[float]) -> Tensor:
+        return self.forward(self.base.quantile_table(probabilities))
 
     def interval(self, level: float) -> tuple[Tensor, Tensor]:
         lower, upper = self.base.interval(level)

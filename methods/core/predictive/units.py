@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from methods.core.predictive.base import Predictive
+from methods.core.predictive.censored import Censored
 from methods.core.predictive.transformed import Affine, Transformed
-from search_spaces.target import TargetScale
+from search_spaces.target import Support, TargetScale
 
 # The edges of the CRPS integral's panels, in standard deviations: narrow in the middle, for sharp modes.
 _PANEL_EDGES = 8 * np.sinh(np.linspace(-2.5, 2.5, 49)) / np.sinh(2.5)
@@ -17,9 +18,11 @@ _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(3)
 
 
 def in_units(standardised: Predictive, scale: TargetScale) -> Transformed:
-    if scale.transform is None:
-        return Affine(standardised, scale.mean, scale.std)
-    return Exponentiated(standardised, scale)
+    """The one way out to the user, so nothing impossible passes it."""
+    found = (
+        Exponentiated(standardised, scale) if scale.transform else Affine(standardised, scale.mean, scale.std)
+    )
+    return found if scale.support == Support() else Censored(found, scale)
 
 
 class Exponentiated(Transformed):

@@ -2,6 +2,7 @@ from pathlib import Path
 
 from sweep.common.uris import redact
 from sweep.data.dataset import Dataset
+from sweep.data.target_kind import in_words
 from sweep.planning.plan import Plan
 from sweep.results.ledger import LEDGER
 from sweep.views.terminal.screen import Screen
@@ -36,6 +37,9 @@ def show_plan(plan: Plan, folder: Path, screen: Screen) -> None:
         f"Data: {dataset.name}, predicting {dataset.target!r} from {inputs}. "
         f"Rows: {splits}, split {f'by {rule}' if rule else 'at random'}."
     )
+    source = "as stated" if options.target_kind else "as the training rows show; --target-kind overrides that"
+    if dataset.conventions.judges_target_kind:
+        write(f"  The target is {in_words(dataset.target_scale.support)}, {source}.")
     if dataset.folds is not None:
         write(f"  {_folds_in_words(dataset)} For one split, which is quicker, give --folds 1.")
     if plan.defaults:

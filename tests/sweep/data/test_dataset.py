@@ -55,6 +55,8 @@ def test_rows_are_split_and_standardised(frame):
         "target_mean": pytest.approx(frame.y.mean()),
         "features": {"size": "numeric", "plant": "categorical"},
         "splits": {"train": 119, "val": 30, "test": 49},
+        "target_kind": "real",
+        "bounds": [None, None],
     }
     assert "Dropped 2" in dataset.notes[0]
     val, scale = dataset.held_out["val"], dataset.target_scale

@@ -36,7 +36,7 @@ def test_a_gaussians_quantiles_give_that_gaussian(levels):
     mean, std = torch.tensor(VALUES[:2])
     quantiles = Quantiles(levels, mean + std * torch.tensor(stats.norm.ppf(levels))[:, None])
     normal = Normal(mean, aleatoric=std**2)
-    for name in ("cdf", "crps", "log_density"):
+    for name in ("cdf", "crps"):
         torch.testing.assert_close(getattr(quantiles, name)(Y), getattr(normal, name)(Y))
     torch.testing.assert_close(quantiles.interval(0.999), normal.interval(0.999))
 

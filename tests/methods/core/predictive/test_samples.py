@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import scoringrules
 import torch
-from scipy import stats
 
+from methods.core.columns import scored_columns
 from methods.core.predictive.samples import Samples
 
 RNG = np.random.default_rng(0)
@@ -27,9 +27,8 @@ def test_the_crps_agrees_with_scoringrules():
     np.testing.assert_allclose(SAMPLES.crps(torch.tensor(Y)), expected)
 
 
-def test_the_nll_is_that_of_the_gaussian_with_the_same_moments():
-    expected = stats.norm.logpdf(Y, DRAWS.mean(0), DRAWS.std(0))
-    np.testing.assert_allclose(SAMPLES.log_density(torch.tensor(Y)), expected)
+def test_they_have_no_nll():
+    assert "nll" not in scored_columns(SAMPLES, Y)
 
 
 def test_equal_draws_score_like_a_point():
