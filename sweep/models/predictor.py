@@ -133,7 +133,7 @@ class Predictor:
 
     def scored_columns(self, encoded: Rows, y: Column) -> dict[str, Column]:
         return self.tabulate(
-            encoded, lambda predictive, rows: scored_columns(predictive, y[rows], first_row=rows.start)
+            encoded, lambda predictive, rows: scored_columns(predictive, y[rows], first_row=int(rows[0]))
         )
 
     def moments(self, encoded: Rows) -> dict[str, Column]:
