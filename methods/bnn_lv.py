@@ -78,7 +78,8 @@ class BnnLv(LikelihoodNetwork[BnnLvConfig]):
         if held_std is None:
             given_z = self.output.nll(outputs, batch)
         else:
-            given_z = gaussian_nll(outputs[..., 0], held_std, batch.y)
+            std = held_std if batch.y_std is None else held_std.hypot(batch.y_std)
+            given_z = gaussian_nll(outputs[..., 0], std, batch.y)
         nll = math.log(draws) - (-given_z).logsumexp(1)
         return Loss(alpha_energy(nll, config.alpha), self.network.penalty(self.shape.rows))
 

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from methods.core.backbones import ACTIVATIONS, Network
 from methods.core.batch import Batch
+from methods.core.label_noise import rows_to_start_from
 from methods.core.likelihood import MIN_STD, gaussian_nll, likelihood_for
 from methods.core.loss import Loss
 from methods.core.method import BatchMethod
@@ -86,7 +87,7 @@ class Card(BatchMethod[CardConfig]):
         stage = mean_stage("mean", self.mean_network, epochs)
         trainer.run(self, data, replace(stage, parameters=self.mean_network.parameters(), prunable=False))
         data = self.mean_network.embedded(data)
-        x, y = trainer.tensors(data.train)
+        x, y = trainer.tensors(rows_to_start_from(data.train))
         residuals = y - torch.cat([self.mean(rows) for rows in x.split(_ROWS_AT_ONCE)])
         self.residual_scale = residuals.square().mean().sqrt().clamp_min(MIN_STD)
         stage = BatchStage("denoiser", self.loss, config, trainer.epochs_left, self._predict_roughly)

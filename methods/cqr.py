@@ -17,6 +17,7 @@ from methods.core.predictive.conformal_quantiles import ConformalQuantiles, cali
 from methods.core.rows import TrialData
 from methods.core.stage import BatchStage
 from methods.core.training import Trainer
+from methods.core.weights import resampled
 from methods.parts.quantile_network import QuantileNetwork
 from methods.running.trainable import make_trainable
 from search_spaces.cqr import CqrConfig
@@ -36,6 +37,9 @@ class Cqr(BatchMethod[CqrConfig]):
         trainer.run(self, replace(data, train=rest), stage)
         batch = trainer.batch(calibration)
         with torch.no_grad():
+            if calibration.weight is not None:
+                misses = (batch.y - self.network.predict(batch).quantile(0.5)).abs().numpy(force=True)
+                batch = trainer.batch(calibration.take(resampled(misses, calibration.weight)))
             self.levels, self.margins = calibrate(self.network.predict(batch), batch.y)
 
     def predict_batch(self, batch: Batch) -> ConformalQuantiles:

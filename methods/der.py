@@ -10,6 +10,7 @@ from torch import Tensor
 
 from methods.core.backbones import Network
 from methods.core.batch import Batch, Inputs
+from methods.core.label_noise import label_variance
 from methods.core.loss import Loss
 from methods.core.noise import Noise
 from methods.core.predictive.student_t import StudentT
@@ -37,7 +38,7 @@ class Der(LikelihoodNetwork[DerConfig]):
 
     def loss(self, batch: Batch, noise: Noise) -> Loss:
         gamma, nu, beta = self.evidence(batch)
-        variance = beta / nu
+        variance = label_variance(beta / nu, batch)
         weight = 1 + self.config.evidence_penalty * nu
         return Loss(variance.log() + weight * (batch.y - gamma).square() / variance)
 

@@ -32,8 +32,8 @@ class Gp(ExactGp[GpConfig]):
         self.prior.start_at_best_evidence(rows, self.seed)
         full_batch = GradientConfig(lr=self.config.lr, batch_size=len(rows))
         epochs = min(trainer.epochs, self.config.max_epochs or default_steps(len(rows)))
-        trainer.run(self, replace(data, train=rows), BatchStage("train", self.loss, full_batch, epochs))
-        self.x, self.y = trainer.tensors(data.train)
+        trainer.run(self, replace(data, train=rows), BatchStage("train", self.stage_loss, full_batch, epochs))
+        self.keep(trainer.batch(data.train))
 
     def kernel_posterior(self) -> KernelPosterior:
         return self.prior.posterior(self.x, self.cholesky, self.weights)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from methods.core.batch import Batch
+from methods.core.label_noise import relative_weights
 from methods.core.likelihood import MIN_STD
 from methods.core.noise import Noise
 from methods.core.predictive.normal import Normal
@@ -101,8 +102,12 @@ class HeteroscedasticGp(NoisyGp[HeteroscedasticGpConfig]):
         whitened = self.log_noise.whitened(batch)
         root = self.log_noise.precision_root(whitened)
         mean, variance = self.log_noise.moments(whitened, root)
-        evidence = self.log_evidence(batch, _noise_variance(mean - variance / 2), batch.y)
-        return variance.mean() / 4 + self.log_noise.kl(root) / self.shape.rows - evidence
+        evidence = self.log_evidence(batch, _noise_variance(mean - variance / 2), batch)
+        return (
+            (relative_weights(batch) * variance).mean() / 4
+            + self.log_noise.kl(root) / self.shape.rows
+            - evidence
+        )
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         self.start(data, trainer)

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from methods.core.backbones import Network, stacked
 from methods.core.batch import Batch
 from methods.core.checkpoints import Snapshot
+from methods.core.label_noise import relative_weights
 from methods.core.likelihood import likelihood_for
 from methods.core.method import Method
 from methods.core.noise import Noise
@@ -87,14 +88,14 @@ class Hmc(Method[HmcConfig]):
 
     def _start_chains(self, rows: Batch) -> Chains:
         row_nll = partial(self.models.output.nll, batch=rows)
-        start = self.models.vectors()
+        start, weight = self.models.vectors(), relative_weights(rows)
         prior_std = torch.full_like(start[0], self.config.prior_std)
         if self.config.noise_std is None:
             prior_std[0] = _OFFSET_PRIOR_STD
 
         def potential(vectors: Tensor) -> Tensor:
             # The Metropolis test takes a small difference of two large sums.
-            nll = self.models.at(vectors, rows.x, row_nll).sum(1, dtype=torch.float64)
+            nll = self.models.at(vectors, rows.x, row_nll).double() @ weight
             return nll + (vectors / prior_std).square().sum(1) / 2
 
         noise = Noise(torch.Generator(start.device).manual_seed(self.seed), batch_rows=1)

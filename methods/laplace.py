@@ -17,9 +17,11 @@ from torch import Tensor, nn
 
 from methods.core.backbones import Network
 from methods.core.batch import Batch
+from methods.core.label_noise import likeliest_noise, precisions, relative_weights
 from methods.core.likelihood import MIN_STD
 from methods.core.method import BatchMethod
 from methods.core.predictive.base import Predictive
+from methods.core.predictive.labels import roughly_with_label_error
 from methods.core.predictive.mixture import Mixture
 from methods.core.predictive.normal import Normal
 from methods.core.rows import TrialData
@@ -56,10 +58,14 @@ class Laplace(BatchMethod[LaplaceConfig]):
         self.double().requires_grad_(False)
         for parameter in self.weights.parameters():
             parameter.requires_grad_()
-        x, y = trainer.tensors(data.train)
-        measure_curvature(self.curvature, self.config, self.network.top(), x.double(), y.double())
+        rows, row_weight = trainer.batch(data.train).double(), None
         held_out = trainer.batch(data.val).at_most(_VALIDATION_ROWS).double()
-        self._fit_noise_and_prior(held_out.x, held_out.y)
+        errors = (self.network.from_features(held_out.x)[:, 0].detach() - held_out.y).square()
+        noise_variance = likeliest_noise(errors, held_out).clamp_min(MIN_STD**2)
+        if rows.weight is not None or rows.y_std is not None:
+            row_weight = noise_variance * precisions(noise_variance, rows)
+        measure_curvature(self.curvature, self.config, self.network.top(), rows.x, rows.y, row_weight)
+        self._fit_noise_and_prior(held_out, float(noise_variance.sqrt()))
 
     def precision_by_evidence(self, noise_std: float) -> float:
         """The prior precision of the highest marginal likelihood on the training rows."""
@@ -77,20 +83,21 @@ class Laplace(BatchMethod[LaplaceConfig]):
         return math.exp(minimize_scalar(cost, bounds=_LOG_PRECISIONS).x)
 
     @torch.no_grad()
-    def _fit_noise_and_prior(self, x: Tensor, y: Tensor) -> None:
+    def _fit_noise_and_prior(self, rows: Batch, residual: float) -> None:
         """Maximise the held-out likelihood, with the log precision held near the evidence's choice.
 
         Held-out rows lie among the training rows, so alone they often accept no epistemic variance.
         """
         from scipy.optimize import minimize
 
-        residual = max(MIN_STD, float((self.network.from_features(x)[:, 0] - y).square().mean().sqrt()))
+        y, weight = rows.y, relative_weights(rows)
         start = np.log([residual, self.precision_by_evidence(residual)])
-        predict = self._predictor(x)
+        predict = self._predictor(rows.x)
 
         def cost(logs: NDArray[np.float64]) -> float:
             self.noise_std, self.prior_precision = y.new_tensor(np.exp(logs))
-            return float(((logs[1] - start[1]) / _PRECISION_LEEWAY) ** 2 / 2 - predict().log_density(y).sum())
+            fit = weight @ roughly_with_label_error(predict(), rows.y_std).log_density(y)
+            return float(((logs[1] - start[1]) / _PRECISION_LEEWAY) ** 2 / 2 - fit)
 
         best = minimize(
             cost,

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from methods.core.batch import Batch
+from methods.core.label_noise import rows_to_start_from
 from methods.core.likelihood import MIN_STD
 from methods.core.loss import average
 from methods.core.noise import Noise, stratified_normal
@@ -46,7 +47,7 @@ class LatentCovariateGp(SampledInputGp[LatentCovariateGpConfig]):
         features, kernel = self.shape.features, self.prior.kernel.base_kernel
         padded = replace(rows, x=np.pad(rows.x, ((0, 0), (0, self.config.latent_size))))
         super().start(padded, trainer)
-        some = trainer.batch(at_most(padded, _START_ROWS, self.seed))
+        some = trainer.batch(at_most(rows_to_start_from(padded), _START_ROWS, self.seed))
         inputs, y = some.x.clone(), some.y
         exact = Batch(some.x[:, :features], y)
         residuals = y - self._latent(inputs.double())[0]

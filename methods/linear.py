@@ -9,11 +9,17 @@ s is the ratio of a slope to the noise, so no one value suits all tables: too sm
 noise. Unless it is given, it maximises the marginal likelihood (MacKay 1992),
 
     p(y | s) ∝ |s²A|^(−1/2) · S^(−(n − 1)/2),   where S = |y − X·slopes|² + |slopes|²/s².
+
+Rows are weighted by their precision. With known errors that depends on σ², so the two are found in turn.
 """
+
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
+from methods.core.batch import Batch
+from methods.core.label_noise import likeliest_noise, precisions, relative_weights
 from methods.core.method import Method
 from methods.core.predictive.student_t import StudentT
 from methods.core.rows import TrialData
@@ -27,6 +33,7 @@ _MIN_STD = 1e-7
 _PRIOR_SCALES = torch.logspace(-2, 7, 181, dtype=torch.float64)
 # 1/s² stays above this share of XᵀX's largest eigenvalue, so that collinear features can be factorised.
 _LEAST_RIDGE = 1e-14
+_ROUNDS_WITH_ERRORS = 5
 
 
 def precision_by_evidence(x: Tensor, y: Tensor) -> float:
@@ -50,14 +57,25 @@ class Linear(Method[LinearConfig]):
         self.slopes: Tensor = nn.Buffer(torch.zeros(()))
         self.cholesky: Tensor = nn.Buffer(torch.zeros(()))
         self.noise_variance: Tensor = nn.Buffer(torch.zeros(()))
+        self.total_weight: Tensor = nn.Buffer(torch.zeros(()))
+
+    def import_state(self, state: Mapping[str, Tensor]) -> None:
+        super().import_state({"total_weight": torch.tensor(float(self.shape.rows)), **state})
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
-        x, y = (
-            torch.tensor(values, dtype=torch.float64, device=trainer.device)
-            for values in (data.train.x, data.train.y)
-        )
-        self.centre, self.intercept = x.mean(0), y.mean()
-        x, y = x - self.centre, y - self.intercept
+        rows = Batch.of(data.train, trainer.device, torch.float64)
+        self._solve(rows, relative_weights(rows))
+        for _ in range(0 if rows.y_std is None else _ROUNDS_WITH_ERRORS):
+            residuals = rows.y - self.intercept - (rows.x - self.centre) @ self.slopes
+            noise_variance = likeliest_noise(residuals.square(), rows)
+            self._solve(rows, noise_variance * precisions(noise_variance, rows))
+            self.noise_variance = noise_variance
+
+    def _solve(self, rows: Batch, weight: Tensor) -> None:
+        """For rows whose noise variance is σ² / `weight`."""
+        self.total_weight = weight.sum()
+        self.centre, self.intercept = weight @ rows.x / weight.sum(), weight @ rows.y / weight.sum()
+        x, y = (rows.x - self.centre).mul_(weight.sqrt()[:, None]), weight.sqrt() * (rows.y - self.intercept)
         scale = self.config.prior_scale
         precision = precision_by_evidence(x, y) if scale is None else scale**-2
         self.cholesky = torch.linalg.cholesky(x.T @ x + precision * torch.eye(x.shape[1]).to(x))
@@ -67,7 +85,10 @@ class Linear(Method[LinearConfig]):
 
     def predict(self, x: Tensor) -> StudentT:
         x, rows = x - self.centre, self.shape.rows
-        leverage = torch.linalg.solve_triangular(self.cholesky, x.T, upper=False).square().sum(0) + 1 / rows
+        leverage = (
+            torch.linalg.solve_triangular(self.cholesky, x.T, upper=False).square().sum(0)
+            + 1 / self.total_weight
+        )
         mean = self.intercept + x @ self.slopes
         noise = self.noise_variance.expand_as(mean)
         return StudentT(mean, noise * leverage, noise, torch.full_like(mean, rows - 1))

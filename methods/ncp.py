@@ -64,7 +64,8 @@ class Ncp(LikelihoodNetwork[NcpConfig]):
         mean, epistemic, std = self.moments(torch.cat([perturbed, inputs]))
         ratio = config.output_prior_std**2 / epistemic[0]
         kl = (ratio - ratio.log() - 1 + (mean[0] - batch.y).square() / epistemic[0]) / 2
-        nll = gaussian_nll(mean[1:], std[1:], batch.y) + epistemic[1:] / (2 * std[1:].square())
+        std = std[1:] if batch.y_std is None else std[1:].hypot(batch.y_std)
+        nll = gaussian_nll(mean[1:], std, batch.y) + epistemic[1:] / (2 * std.square())
         return Loss(marginal_nll(nll) + config.contrast_weight * kl)
 
     def _mixture(self, batch: Batch, samples: int) -> Mixture:

@@ -64,7 +64,9 @@ def register_method(
     config.hyperparameters()
 
     def enter(method_class: MethodClass) -> MethodClass:
-        register(name, "plug-in", spread=spread, shardable=shardable)(config)
+        register(
+            name, "plug-in", spread=spread, shardable=shardable, weighs_rows=False, reads_target_std=False
+        )(config)
         module = sys.modules[f"methods.{name}"] = types.ModuleType(f"methods.{name}")
         vars(module)["trainable"] = make_trainable(method_class, config)
         return method_class

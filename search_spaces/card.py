@@ -5,7 +5,7 @@ from search_spaces.shared import NetworkConfig
 from search_spaces.space import Choices, Range, tunable
 
 
-@register("card", "generative", has_density=False)
+@register("card", "generative", has_density=False, reads_target_std=False)
 class CardConfig(NetworkConfig):
     """A diffusion model around a trained mean, for noise of any shape."""
 

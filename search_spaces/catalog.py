@@ -36,6 +36,8 @@ class Entry:
     shardable: bool
     uses_gpu: bool
     has_density: bool
+    weighs_rows: bool
+    reads_target_std: bool
 
 
 _entries: dict[str, Entry] = {}
@@ -49,18 +51,31 @@ def register(
     shardable: bool = True,
     uses_gpu: bool = True,
     has_density: bool = True,
+    weighs_rows: bool = True,
+    reads_target_std: bool = True,
 ) -> Callable[[ConfigClass], ConfigClass]:
     """Enter the method that `methods.<name>` implements. The config's docstring is its summary.
 
     `shardable` says that its loss is a mean over rows, so that workers can split each batch.
     Without `uses_gpu`, its trials leave the GPUs to other methods.
     Without `has_density` it gives quantiles or samples, which have an NLL only once they are calibrated.
+    `weighs_rows` and `reads_target_std` say that its training heeds the rows' `weight` and `y_std`.
     """
 
     def enter(config: ConfigClass) -> ConfigClass:
         summary = (config.__doc__ or "").strip()
         _entries[name] = Entry(
-            name, family, summary, config, f"methods.{name}", spread, shardable, uses_gpu, has_density
+            name,
+            family,
+            summary,
+            config,
+            f"methods.{name}",
+            spread,
+            shardable,
+            uses_gpu,
+            has_density,
+            weighs_rows,
+            reads_target_std,
         )
         return config
 

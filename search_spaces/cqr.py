@@ -3,7 +3,7 @@ from search_spaces.qr import QrConfig
 from search_spaces.space import Range, tunable
 
 
-@register("cqr", "quantile", has_density=False)
+@register("cqr", "quantile", has_density=False, reads_target_std=False)
 class CqrConfig(QrConfig):
     """Conformalised quantile regression: intervals with a guarantee of coverage."""
 

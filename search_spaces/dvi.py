@@ -7,7 +7,7 @@ from search_spaces.space import Choices, Range, Shape, tunable
 _PAPER = "Wu et al. 2019"
 
 
-@register("dvi", "Bayesian network")
+@register("dvi", "Bayesian network", reads_target_std=False)
 class DviConfig(BurnInConfig):
     """Deterministic variational inference: a Bayesian neural network that needs no sampling."""
 

@@ -3,7 +3,7 @@ from search_spaces.shared import BurnInConfig
 from search_spaces.space import Range, tunable
 
 
-@register("flow", "generative")
+@register("flow", "generative", reads_target_std=False)
 class FlowConfig(BurnInConfig):
     """A conditional normalising flow: a spline bends a Gaussian into any shape."""
 

@@ -7,7 +7,7 @@ from search_spaces.shared import NetworkConfig
 from search_spaces.space import tunable
 
 
-@register("qr", "quantile", has_density=False)
+@register("qr", "quantile", has_density=False, reads_target_std=False)
 class QrConfig(NetworkConfig):
     """Quantile regression: one network that predicts several quantiles, by the pinball loss."""
 

@@ -61,9 +61,15 @@ class TargetScale:
     support: Support = Support()
 
     @classmethod
-    def fit(cls, y: NDArray[np.float64], transform: Literal["log", "log1p"] | None = None) -> "TargetScale":
+    def fit(
+        cls,
+        y: NDArray[np.float64],
+        transform: Literal["log", "log1p"] | None = None,
+        weight: NDArray[np.float64] | None = None,
+    ) -> "TargetScale":
         transformed = cls(transform=transform).standardise(y)
-        return cls(float(transformed.mean()), float(transformed.std()), transform)
+        mean = float(np.average(transformed, weights=weight))
+        return cls(mean, float(np.sqrt(np.average((transformed - mean) ** 2, weights=weight))), transform)
 
     @property
     def offset(self) -> float:

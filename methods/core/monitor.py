@@ -12,6 +12,7 @@ from methods.core.columns import ROWS_AT_ONCE
 from methods.core.metrics import INTERVAL_LEVEL, POINT_METRICS
 from methods.core.plan import History, Pruned, TrialPlan
 from methods.core.predictive.base import Predictive
+from methods.core.predictive.labels import roughly_with_label_error
 from methods.core.predictive.units import in_units
 from methods.core.rows import TrialData
 from methods.core.stage import BaseStage
@@ -117,7 +118,8 @@ class Monitor:
         """The metric's name, and its value: one number, or one for each member."""
         losses, weight = [], self._rows.weight
         for batch, y in zip(self._rows.split(ROWS_AT_ONCE), self._y.split(ROWS_AT_ONCE), strict=True):
-            metric, terms = _row_losses(self._plan.metric, in_units(predict(batch), self._scale), y)
+            label = roughly_with_label_error(predict(batch), batch.y_std)
+            metric, terms = _row_losses(self._plan.metric, in_units(label, self._scale), y)
             losses.append(terms)
         terms = torch.cat(losses, -1)
         mean = terms.mean(-1) if weight is None else (terms * weight).sum(-1) / weight.sum()

@@ -22,8 +22,14 @@ FEWEST_IN_STRATUM = 30
 _FEWEST_TO_TRAIN, _FEWEST_TO_STOP = 10, 2
 
 
-def time_blocks(times: NDArray[np.float64]) -> NDArray[np.int64]:
-    """About √n stretches of consecutive rows. Rows of one moment stay together."""
+def time_blocks(times: NDArray[np.float64], series: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
+    """About √n stretches of consecutive rows. Rows of one moment stay together.
+
+    Parallel `series` make a stretch of time no longer, so there n counts the moments.
+    """
+    if series is not None:
+        moments, moment_of_row = np.unique(times, return_inverse=True)
+        return time_blocks(moments)[moment_of_row]
     rank = np.searchsorted(np.sort(times), times)
     return (rank // np.ceil(np.sqrt(len(times)))).astype(np.int64)
 
@@ -48,6 +54,7 @@ class Rows:
         stratum: Which value of --calibrate-by each row has, and −1 for a rare or new one, [rows].
         empty: Which of the table's cells were empty, [rows, its features].
         times: Each row's time, if the rows are split by it, [rows].
+        series: Numbers the parallel series, which share those times, [rows].
     """
 
     x: NDArray[np.float32]
@@ -60,6 +67,7 @@ class Rows:
     empty: NDArray[np.bool_] | None = None
     times: NDArray[np.float64] | None = None
     stratum: NDArray[np.intp] | None = field(default=None, kw_only=True)
+    series: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:
         return len(self.x)

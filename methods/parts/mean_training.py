@@ -5,6 +5,7 @@ from torch import Tensor
 
 from methods.core.backbones import Network
 from methods.core.batch import Batch
+from methods.core.label_noise import rows_to_start_from, squared_errors
 from methods.core.loss import Loss
 from methods.core.method import Method
 from methods.core.noise import Noise
@@ -20,7 +21,7 @@ def squared_error(network: Network, sampled: bool = True) -> BatchLoss:
     """The loss of the network's first output, with one sample of its noise or with none."""
 
     def loss(batch: Batch, noise: Noise) -> Loss:
-        return Loss((network(batch, noise if sampled else None)[..., 0] - batch.y).square())
+        return Loss(squared_errors(network(batch, noise if sampled else None)[..., 0], batch))
 
     return loss
 
@@ -45,6 +46,6 @@ def burn_in(
     loss = squared_error(network, sampled=network.dropout_rate > 0)
     epochs = int(config.burn_in * trainer.epochs)
     trainer.run(method, data, BatchStage("burn_in", loss, config, epochs, members=members, cool_down=False))
-    some = trainer.batch(data.train).at_most(_RESIDUAL_ROWS)
+    some = trainer.batch(rows_to_start_from(data.train)).at_most(_RESIDUAL_ROWS)
     with torch.no_grad():
         return network(some), some.y

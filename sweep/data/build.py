@@ -23,12 +23,13 @@ from sweep.data.groups import find_replicates, read_groups
 from sweep.data.image_column import find_image_column
 from sweep.data.images import survey_images, with_images
 from sweep.data.input_std import resolve_stds
+from sweep.data.labelling import Labelling, rows_that_count
 from sweep.data.nasa import NasaTable
 from sweep.data.options import DataOptions
 from sweep.data.roles import columns_of, fit_features, likely_features, point_out_sentinels, resolve_names
 from sweep.data.slices import bins, slice_labels
 from sweep.data.sources import read_source
-from sweep.data.split import SPLITS, Ties, assign_splits, own_split
+from sweep.data.split import SPLITS, Ties, assign_splits, own_split, shared_split
 from sweep.data.strata import Strata
 from sweep.data.target_kind import check_stated_support, fit_support
 from sweep.data.times import find_time, joint_times, read_time
@@ -73,6 +74,8 @@ def build_dataset(
         options.time,
         options.split_column,
         options.image_column,
+        options.weight,
+        options.series,
         *options.features,
     ]
     built_in = BUILT_IN.get(data) if isinstance(data, str) else None
@@ -94,14 +97,21 @@ def build_dataset(
     split = (
         own_split(table, options.split_column) if options.split_column else np.full(len(y), "train", object)
     )
-    lacks = {target: np.isnan(y), options.split_column: split == ""}
+    # Several targets are split on the rows that any of them has, and only then does each drop its own.
+    unlabelled = np.all([np.isnan(_read_target(table, name)) for name in options.other_targets], 0)
+    lacks = {target: np.isnan(y) & unlabelled, options.split_column: split == ""}
     lacks |= {name: np.isnan(values) for name, values in times.items()}
     lacks |= {options.image_column: table.labels(options.image_column) == ""} if options.image_column else {}
-    kept = _keep_rows(table, lacks, _reach_minimum(table, y, options))
+    reaches_minimum = _reach_minimum(table, y, options)
+    kept = _keep_rows(table, lacks, reaches_minimum | bool(options.other_targets))
+    labelling = Labelling.of(table, options.weight, options.target_std)
+    kept = _keep_rows(table, {}, rows_that_count(table, labelling, kept, split))
     stds = resolve_stds(options.input_std, table)
     if may_find_time and not (options.group or options.split_column):
         options = options.model_copy(update={"time": find_time(table, options, kept)})
         times = {options.time: read_time(table, options.time)} if options.time else {}
+    if options.series and not times:
+        raise InputError("--series needs the rows' times. Name their column with --time.")
     groups = read_groups(table, columns_of(table, options.group), kept) if options.group else None
     if may_find_replicates and conventions.keeps_replicates_together and not (options.group or times):
         groups = find_replicates(table, likely_features(table, options, kept, stds), kept)
@@ -109,7 +119,14 @@ def build_dataset(
     ties = Ties(groups, moments, options.seed, conventions.split_has_own_stream)
     if cuts_test and options.split_column and "test" not in split[kept]:
         table.note(f"{options.split_column!r} marks no test rows, so they were cut from train.")
-    split, tuning_rows, folds = _split_and_fold(split[kept], ties, options, conventions, cuts_test)
+    marks_val = "val" in split[kept]
+    if options.other_targets:
+        own = np.isin(
+            kept, _keep_rows(table, {target: np.isnan(y)}, reaches_minimum & np.isin(np.arange(len(y)), kept))
+        )
+        split[kept] = shared_split(split[kept], ties, options, cuts_test, own)
+        kept, ties = kept[own], ties.take(own)
+    split, tuning_rows, folds = _split_and_fold(split[kept], ties, options, conventions, cuts_test, marks_val)
     _check_transform(table, y, kept, options)
     check_stated_support(table, y, kept, options)
     options = options.model_copy(update={"folds": folds.count if folds else 1})
@@ -129,7 +146,7 @@ def build_dataset(
         raise InputError("--propagation has no noise to propagate. Add --input-std, such as depth=0.5.")
     features, roles = fit_features(table, options, train, stds, conventions)
     encoder = Encoder(features=features, missing=options.missing).with_stds(stds)
-    scale = TargetScale.fit(y[train], options.target_transform)
+    scale = TargetScale.fit(y[train], options.target_transform, labelling.weights(table, train))
     if options.calibrate_by:
         calibrating = kept[_calibrating_rows(split, tuning_rows, folds, options)]
         encoder.strata = Strata.fit(table, options.calibrate_by, target, calibrating)
@@ -148,7 +165,16 @@ def build_dataset(
         image, image_set = survey_images(table, options, {name: kept[index] for name, index in order.items()})
         encoder = encoder.model_copy(update={"image": image})
         encoded = replace(encoded, x=np.pad(encoded.x, ((0, 0), (0, image.width))))
-    whole = HeldOut(encoded.x[:, :0], y[kept], groups, row=kept, times=moments)
+    whole = HeldOut(
+        encoded.x[:, :0],
+        y[kept],
+        ties.groups,
+        row=kept,
+        times=ties.times,
+        series=pd.factorize(table.labels(options.series)[kept])[0] if options.series else None,
+        weight=labelling.weights(table, kept),
+        y_std=labelling.errors(table, kept, target),
+    )
     start, parts = 0, {}
     for name, index in order.items():
         block = encoded.take(slice(start, start + len(index)))
@@ -181,7 +207,8 @@ def build_dataset(
         options=options,
         content_hash=table.content_hash(),
         dropped_rows=len(table) - len(kept),
-        target_mean=float(y[kept].mean()),
+        target_mean=float(np.average(whole.y, weights=whole.weight)),
+        labelling=labelling,
         folds=folds.of_row if folds else None,
         stops_final=folds.stops_final if folds else None,
         conventions=conventions,
@@ -193,7 +220,12 @@ def build_dataset(
 
 
 def _split_and_fold(
-    marked: NDArray[np.object_], ties: Ties, options: DataOptions, conventions: Conventions, cuts_test: bool
+    marked: NDArray[np.object_],
+    ties: Ties,
+    options: DataOptions,
+    conventions: Conventions,
+    cuts_test: bool,
+    marks_val: bool,
 ) -> tuple[NDArray[np.object_], NDArray[np.intp], Folds | None]:
     """Each row's split, the train and val rows, and their folds. With folds, --conformal costs no rows."""
 
@@ -203,7 +235,7 @@ def _split_and_fold(
 
     always_sets_aside = options.conformal and not conventions.conformal_uses_folds
     split, rows = cut(_CALIBRATION_FRACTION if always_sets_aside else 0)
-    folds = _choose_folds(rows, ties, options, conventions, marks_val="val" in marked)
+    folds = _choose_folds(rows, ties, options, conventions, marks_val)
     if options.conformal and folds is None and not always_sets_aside:
         needed = _ROWS_FOR_90_PERCENT / np.sum(marked == "train")
         split, rows = cut(np.clip(needed, _CALIBRATION_FRACTION, 2 * _CALIBRATION_FRACTION))

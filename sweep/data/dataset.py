@@ -11,6 +11,7 @@ from methods.core.rows import Rows, TrialData, time_blocks
 from search_spaces.target import TargetScale
 from sweep.data.conventions import Conventions
 from sweep.data.encode import Encoder
+from sweep.data.labelling import Labelling
 from sweep.data.leakage import copied_rows, likely_leaks
 from sweep.data.options import DataOptions
 from sweep.images.image_set import ImageSet
@@ -33,7 +34,7 @@ class HeldOut(Rows):
         """Numbers the sets of rows that are not independent of each other."""
         if self.groups is not None:
             return self.groups
-        return self.row if self.times is None else time_blocks(self.times)
+        return self.row if self.times is None else time_blocks(self.times, self.series)
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,6 +51,7 @@ class Dataset(TrialData):
     content_hash: str
     dropped_rows: int
     target_mean: float
+    labelling: Labelling
     training: HeldOut
     calibration: HeldOut | None
     slices: pd.DataFrame
@@ -110,6 +112,7 @@ class Dataset(TrialData):
         if self.conventions.judges_target_kind:
             support = self.target_scale.support
             described |= {"target_kind": support.kind, "bounds": [support.low, support.high]}
+        described |= self.labelling.model_dump(exclude_none=True)
         if self.image_set and (image := self.encoder.image):
             described["features"][image.column] = "image"
             described["images"] = image.describe() | {"split": self.image_set.split}

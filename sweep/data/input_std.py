@@ -25,34 +25,32 @@ def resolve_stds(entries: Iterable[str], table: Table) -> InputStds:
         name = table.find(entry[:cut].strip())
         if name in stds:
             raise InputError(f"--input-std is given twice for {name!r}. Give it once.")
-        stds[name] = _source(entry[cut + 1 :].strip(), name, table)
+        text = entry[cut + 1 :].strip()
+        if "=" in text and not table.has(text):
+            raise InputError(f"--input-std {name}={text}: repeat --input-std, once for each feature.")
+        stds[name] = std_source(text, f"--input-std {name}=", table)
+        if stds[name] == name:
+            raise InputError(f"--input-std: {name!r} cannot be its own std. Name its column of errors.")
     return stds
 
 
-def _source(text: str, feature: str, table: Table) -> float | str:
-    if "=" in text and not table.has(text):
-        raise InputError(f"--input-std {feature}={text}: repeat --input-std, once for each feature.")
+def std_source(text: str, flag: str, table: Table) -> float | str:
+    """A number, or a column's name. In a message, `flag` stands before the `text`."""
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
         raise InputError(
-            f"--input-std {feature}={text} may have a decimal mark or a thousands separator. "
+            f"{flag}{text} may have a decimal mark or a thousands separator. "
             f"Write {text.replace(',', '.')} or {text.replace(',', '')}."
         )
     if text.isdigit() and table.has(text):
-        table.note(f"--input-std {feature}={text} names the column {text}. For the number, write {text}.0.")
-        return _column(text, feature, table)
+        table.note(f"{flag}{text} names the column {text}. For the number, write {text}.0.")
+        return table.find(text)
     try:
         std = float(text.replace(",", "."))
     except ValueError:
-        return _column(text, feature, table)
+        return table.find(text)
     if not 0 <= std < math.inf:
-        raise InputError(f"--input-std {feature}={text}: a std must be finite and not negative.")
+        raise InputError(f"{flag}{text}: a std must be finite and not negative.")
     return std
-
-
-def _column(name: str, feature: str, table: Table) -> str:
-    if (column := table.find(name)) == feature:
-        raise InputError(f"--input-std: {feature!r} cannot be its own std. Name its column of errors.")
-    return column
 
 
 def read_stds(

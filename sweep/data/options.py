@@ -18,18 +18,26 @@ from sweep.tables.options import ReadOptions
 class DataOptions(ReadOptions):
     """Column roles and the split. An entry of a column list is one name, or names joined by commas."""
 
-    target: Annotated[str | None, flag(MAIN, "COL")] = None
-    """The column to predict."""
+    target: Annotated[str | None, flag(MAIN, "COL,...")] = None
+    """The column to predict. With A,B, each gets a sweep of its own, on one split."""
     features: Annotated[list[str], flag(COLUMNS, "COL,...")] = []
     """The columns to predict from, as A,B. Default: every column that has no other role."""
     drop: Annotated[list[str], flag(COLUMNS, "COL,...")] = []
     """Columns to leave out, as A,B."""
     categorical: Annotated[list[str], flag(COLUMNS, "COL,...")] = []
     """Columns to treat as categories even if they hold numbers, as A,B."""
+    weight: Annotated[str | None, flag(COLUMNS, "COL")] = None
+    """How much each row counts, in training, calibration and every score."""
+    target_std: Annotated[str | None, flag(COLUMNS, "STD", allow_leading_hyphen=True)] = None
+    """Each label's known error, as a column or one number. Predictions are then of the true value."""
+    other_targets: Annotated[list[str], flag(COLUMNS, "COL,...")] = []
+    """Targets of other sweeps, which share the split and are no features. --target A,B sets it."""
     group: Annotated[str | None, flag(SPLIT, "COL,...")] = None
     """Rows that agree in these columns never cross splits. Default: rows with equal features; '' for none."""
     time: Annotated[str | None, flag(SPLIT, "COL,...")] = None
     """Test on the latest rows by these columns. Default: a table's only date column; '' for none."""
+    series: Annotated[str | None, flag(SPLIT, "COL")] = None
+    """With --time: the column that names parallel series, such as shops. All are cut at the same times."""
     split_column: Annotated[str | None, flag(SPLIT, "COL")] = None
     """The column that holds your own split: train, val, test and optionally ood."""
     val_fraction: Annotated[float, flag(SPLIT, "SHARE")] = Field(0.15, gt=0, lt=1)
@@ -89,6 +97,14 @@ class DataOptions(ReadOptions):
     @property
     def stated_bounds(self) -> tuple[float | None, float | None]:
         return _read_bounds(self.bounds)
+
+    @field_validator("target_std", mode="before")
+    @classmethod
+    def _numbers_as_text(cls, value: Any) -> Any:
+        entries = value if isinstance(value, list | tuple) else [value]
+        if not all(isinstance(entry, str | Real) for entry in entries):
+            return value
+        return ",".join(entry if isinstance(entry, str) else str(float(entry)) for entry in entries)
 
     @field_validator("input_std", mode="before")
     @classmethod

@@ -1,7 +1,7 @@
 """What each column is for: the roles that flags give, and what the training rows say of the others."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from sweep.data.conventions import Conventions
 from sweep.data.encode import Categorical, Date, Feature, Numeric, is_learnable
 from sweep.data.extremes import Fences, is_constant, is_steep
 from sweep.data.input_std import InputStds
+from sweep.data.labelling import Labelling
 from sweep.data.options import DataOptions
 from sweep.tables.limits import check_categories
 from sweep.tables.numbers import ALSO_NAMES
@@ -22,6 +23,15 @@ from sweep.tables.table import Table
 _ID = r"(?i:(?:.*[\s_.-])?id)|.*[a-z]I[Dd]"
 _ROW_ID = rf"{_ID}|(?i:idx|index|(?:.*[\s_.-])?no\.?|row(?:names?|[\s_.]?number)?|#)"
 _SENTINEL = re.compile(r"-?9{2,}(?:\.9+)?|-[09]\.9{2,}|-9|-1|-[1-9]00+|-32768")
+_OF_ONE_COLUMN = ("split_column", "image_column", "frame_order", "weight", "series")
+
+
+class SeveralTargets(InputError):
+    """A `Dataset` has one target. A caller that takes several catches this, and asks for each of `names`."""
+
+    def __init__(self, given: str, names: list[str]) -> None:
+        super().__init__(f"Name one column as the target here, not {given!r}.")
+        self.names = names
 
 
 def resolve_names(table: Table, options: DataOptions, built_in: BuiltIn | None) -> DataOptions:
@@ -31,22 +41,41 @@ def resolve_names(table: Table, options: DataOptions, built_in: BuiltIn | None) 
         raise InputError(f"Name the column to predict with --target. {suggest('', table.columns)}")
     targets = _columns(table, [target])
     if len(targets) != 1:
-        raise InputError(f"--target takes one column, not {target!r}. Run a sweep for each target.")
-    group = built_in.group if built_in and options.group is None else options.group
-    single = {flag: getattr(options, flag) for flag in ("split_column", "image_column", "frame_order")}
+        raise SeveralTargets(target, targets)
+    group = built_in.group if built_in and options.group is None and not options.series else options.group
+    single = {flag: getattr(options, flag) for flag in _OF_ONE_COLUMN}
     found = {flag: table.find(name) if name else None for flag, name in single.items()}
     joint = {"group": columns_of(table, group), "time": columns_of(table, options.time)}
     lists = {flag: _columns(table, getattr(options, flag)) for flag in ("features", "drop", "categorical")}
-    for flag, names in ({flag: [name] for flag, name in found.items()} | joint | lists).items():
-        if targets[0] in names:
+    others = [name for name in _columns(table, options.other_targets) if name not in targets]
+    labelling = Labelling.of(table, options.weight, options.target_std)
+    given = {flag: [name] for flag, name in found.items()} | joint | lists
+    barred = dict.fromkeys(others, "a target") | {targets[0]: "the target"}
+    _check_one_role(barred, given | {"target_std": [labelling.target_std]})
+    _check_one_role(
+        {name: f"the {role}" for name, role in labelling.roles.items()}, {"features": lists["features"]}
+    )
+    if found["series"]:
+        if joint["group"]:
             raise InputError(
-                f"{targets[0]!r} is the target, so it cannot also be given to --{flag.replace('_', '-')}. "
+                "--series cuts every series at the same times, and --group never cuts a group. Give one."
+            )
+        _check_one_role({found["series"]: "the series"}, {"time": joint["time"]})
+        lists["categorical"] = list(dict.fromkeys([*lists["categorical"], found["series"]]))
+    if built_in and not lists["features"]:
+        lists["features"] = [name for name in built_in.features if name not in barred]
+    found["target_std"] = None if labelling.target_std is None else str(labelling.target_std)
+    found |= {flag: ",".join(names) or None for flag, names in joint.items()}
+    return options.model_copy(update={"target": targets[0], "other_targets": others, **found, **lists})
+
+
+def _check_one_role(roles: dict[str, str], given: Mapping[str, Sequence[Any]]) -> None:
+    for flag, names in given.items():
+        for name in roles.keys() & names:
+            raise InputError(
+                f"{name!r} is {roles[name]}, so it cannot also be given to --{flag.replace('_', '-')}. "
                 "Take it out there."
             )
-    if built_in and not lists["features"]:
-        lists["features"] = [name for name in built_in.features if name not in targets]
-    found |= {flag: ",".join(names) or None for flag, names in joint.items()}
-    return options.model_copy(update={"target": targets[0], **found, **lists})
 
 
 def columns_of(table: Table, entry: str | None) -> list[str]:
@@ -78,6 +107,8 @@ def _special_roles(table: Table, options: DataOptions, stds: InputStds) -> dict[
     special |= dict.fromkeys(columns_of(table, options.time), "time")
     special |= {options.split_column: "split", options.image_column: "image"}
     special.update(of_stds.items())
+    special.update(Labelling.of(table, options.weight, options.target_std).roles.items())
+    special.update(dict.fromkeys(options.other_targets, "another target").items())
     special[options.target] = "target"
     return {name: role for name, role in special.items() if name}
 
@@ -86,6 +117,7 @@ def _candidates(table: Table, options: DataOptions, stds: InputStds, also: Seque
     special = _special_roles(table, options, stds)
     names = options.features or [name for name in table.columns if name in also or name not in special]
     barred = {*options.drop, *stds.values(), options.image_column}
+    barred.update(Labelling.of(table, options.weight, options.target_std).roles)
     return [name for name in names if name not in barred]
 
 
@@ -149,6 +181,8 @@ def fit_features(
                 feature.open_ended = True
             features.append(feature)
             roles[name] = f"{special[name]}, {feature.kind}" if name in special else feature.kind
+    if options.series:
+        roles[options.series] = f"series, {roles[options.series]}"
     for reason in dict.fromkeys(useless.values()):
         names = [repr(name) for name in useless if useless[name] == reason]
         cure = " Name a column in --features to use it." if reason == "identifier-like" else ""

@@ -1,7 +1,7 @@
 """Which rows train, validate and test. The target's values have no say."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -51,6 +51,10 @@ class Ties:
     times: NDArray[np.float64] | None
     seed: int
     has_own_stream: bool
+
+    def take(self, rows: NDArray[np.bool_]) -> "Ties":
+        groups, times = (None if values is None else values[rows] for values in (self.groups, self.times))
+        return replace(self, groups=groups, times=times)
 
     def blocks(self, rows: NDArray[np.intp], purpose: Literal["split", "folds"]) -> NDArray[np.intp]:
         """Numbers the sets of `rows` that stay together: the latest first, or at random."""
@@ -108,6 +112,21 @@ def assign_splits(
                 f"Choose a column with more values, or leave out {flag}."
             )
     _check_sizes(split, ["train", *fractions, *wanted], options)
+    return split
+
+
+def shared_split(
+    split: NDArray[np.object_], ties: Ties, options: DataOptions, cuts_test: bool, own: NDArray[np.bool_]
+) -> NDArray[np.object_]:
+    """`assign_splits` for the rows of several targets. This one must have enough of its `own` in each."""
+    split = assign_splits(split, ties, options, cuts_test, 0)
+    for name, fewest in FEWEST_IN_SPLIT.items():
+        count = np.sum(split[own] == name)
+        if name in split and count < fewest:
+            raise InputError(
+                f"Too few rows: {options.target!r} has {count} in the {name} split that the targets share, "
+                f"and needs at least {fewest}. Give it a sweep of its own."
+            )
     return split
 
 

@@ -13,7 +13,7 @@ from methods.core.batch import Batch
 from methods.core.calibration.applying import UNCHANGED, calibrated
 from methods.core.calibration.conformal import conformal
 from methods.core.calibration.forecasts import Forecasts
-from methods.core.columns import ROWS_AT_ONCE, in_chunks, join_columns, scored_columns
+from methods.core.columns import ROWS_AT_ONCE, in_chunks, join_columns, scored_rows
 from methods.core.deployed.drifted_mean import moved
 from methods.core.image_bank import ImageBank
 from methods.core.method import Method
@@ -132,8 +132,11 @@ class Predictor:
         return final
 
     def scored_columns(self, encoded: Rows, y: Column) -> dict[str, Column]:
+        """Of the labels `y`. They and any `y_std` of the rows are in the target's units."""
+        labelled = replace(encoded, y=y)
         return self.tabulate(
-            encoded, lambda predictive, rows: scored_columns(predictive, y[rows], first_row=int(rows[0]))
+            encoded,
+            lambda predictive, rows: scored_rows(predictive, labelled.take(rows), first_row=int(rows[0])),
         )
 
     def moments(self, encoded: Rows) -> dict[str, Column]:

@@ -132,6 +132,16 @@ def _why_unsuited(space: MethodSpace, metrics: list[str], shape: Shape, options:
     return space.constraint_violation(space.first_trial(), shape)
 
 
+def _why_labels_unsuited(space: MethodSpace, dataset: Dataset) -> str | None:
+    if dataset.labelling.weight and not space.entry.weighs_rows:
+        return "its loss is one number for all rows, so it cannot weigh them; drop --weight, or this method"
+    if dataset.labelling.target_std is not None and not space.entry.reads_target_std:
+        return (
+            "it would learn the labels' errors as noise; drop --target-std, or use a method such as mve or gp"
+        )
+    return None
+
+
 def _with_defaults(options: LaunchOptions, defaults: dict[str, Any]) -> tuple[LaunchOptions, Conventions]:
     given = {name for name, value in options.given().items() if value is not None}
     flags = {name: value for name, value in defaults.items() if name in LaunchOptions.model_fields}
@@ -180,7 +190,7 @@ def draft_plan(
     spaces = {name: replace(space, propagation=options.propagation) for name, space in spaces.items()}
     skipped = {}
     for name, space in spaces.items():
-        if reason := _why_unsuited(space, metrics, shape, options):
+        if reason := _why_unsuited(space, metrics, shape, options) or _why_labels_unsuited(space, dataset):
             if space.entry in named:
                 raise InputError(f"{name} cannot run: {reason.rstrip('.')}.")
             skipped[name] = reason.rstrip(".")

@@ -114,6 +114,10 @@ def _refit_warnings(ledger: Ledger, summary: dict[str, Any]) -> list[str]:
 
 
 def _conformal_guarantee(settings: dict[str, Any]) -> list[str]:
+    if settings.get("conformal") and settings.get("target-std"):
+        return [
+            "Under --target-std no true value is seen, so conformal intervals keep their level only roughly."
+        ]
     if settings.get("conformal") and settings.get("time"):
         return [
             "Under --time, conformal intervals keep their level only while the errors do not drift. "

@@ -1,15 +1,16 @@
 """The per-row scores that a sweep's folder keeps, so that a report needs neither the data nor torch.
 
 `<method>/row_scores.parquet` has `row`, `split`, `group` (rows to resample together) and the columns of
-`methods.core.columns.scored_columns`. Under --folds it also holds the train rows, predicted out of fold.
+`methods.core.columns.scored_rows`. Under --folds it also holds the train rows, predicted out of fold.
 """
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from pyarrow import ArrowException
 
-from methods.core.metrics import summarise
+from methods.core.metrics import Column, summarise
 from sweep.common.files import replace_file
 from sweep.common.own_files import PREDICTIONS, ROW_SCORES, SLICES
 from sweep.models.saved_model import PREDICTION_COLUMNS
@@ -30,7 +31,8 @@ def _read_if_whole(path: Path) -> pd.DataFrame | None:
 
 
 def _predictions(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows[rows["split"] != "train"].reindex(columns=["row", "split", "y", *PREDICTION_COLUMNS])
+    given = [name for name in ("weight", "y_std") if name in rows]
+    return rows[rows["split"] != "train"].reindex(columns=["row", "split", "y", *PREDICTION_COLUMNS, *given])
 
 
 def _has_whole_predictions(folder: Path, rows: pd.DataFrame) -> bool:
@@ -78,6 +80,10 @@ def read_slices(ledger: Ledger) -> pd.DataFrame:
 def lacks_slices(ledger: Ledger) -> bool:
     is_expected = SLICES in ledger.launch.get("owns", []) or (ledger.folder / SLICES).exists()
     return is_expected and owns_slices(ledger) and read_slices(ledger).empty
+
+
+def weights_of(rows: pd.DataFrame) -> Column:
+    return rows["weight"].to_numpy() if "weight" in rows else np.ones(len(rows))
 
 
 def metrics_of(rows: pd.DataFrame, abstain_above: float | None) -> Metrics:

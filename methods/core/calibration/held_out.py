@@ -108,7 +108,11 @@ class HeldOutForecasts:
     def of(cls, by_fold: Sequence[Rows], forecasts: Sequence[Forecasts]) -> Self:
         rows = reduce(Rows.join, by_fold)
         folds = np.repeat(np.arange(len(by_fold)), [len(part) for part in by_fold])
-        sets = time_blocks(rows.times) if rows.groups is None and rows.times is not None else rows.groups
+        sets = (
+            time_blocks(rows.times, rows.series)
+            if rows.groups is None and rows.times is not None
+            else rows.groups
+        )
         forward = rows.times is not None and len(by_fold) > 1
         # No choice of rows may then have a total weight of 0.
         weight = None if rows.weight is None else rows.weight.clip(_LEAST_WEIGHT * rows.weight.max())

@@ -22,6 +22,17 @@ _JACOBIAN_ROWS = 64
 _JACOBIAN_NUMBERS = 1 << 22
 
 
+class _Scaled(nn.Module):
+    """A network times its inputs' last column, which so scales each row's Jacobian."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(x[:, :-1]) * x[:, -1:]
+
+
 def _loader(x: Tensor, y: Tensor, batch_size: int) -> DataLoader:
     """Batches by slicing, not row by row."""
     batches = [slice(start, start + batch_size) for start in range(0, len(y), batch_size)]
@@ -49,8 +60,12 @@ def measure_curvature(
     network: nn.Module,
     x: Tensor,
     y: Tensor,
+    row_weight: Tensor | None = None,
 ) -> None:
-    """Fill `curvature` with ΣJᵀJ over the rows, for the network's parameters that require a gradient."""
+    """Fill `curvature` with Σ weight · JᵀJ over the rows, for the parameters that require a gradient."""
+    if row_weight is not None:
+        root = row_weight.sqrt()
+        network, x, y = _Scaled(network), torch.column_stack([x, root]), root * y
     weights = sum(parameter.numel() for parameter in network.parameters() if parameter.requires_grad)
     loader = _loader(x, y, min(_JACOBIAN_ROWS, max(1, _JACOBIAN_NUMBERS // weights)))
     indices = torch.arange(weights, device=x.device)

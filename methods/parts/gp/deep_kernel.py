@@ -1,9 +1,10 @@
 """A sparse Gaussian process and the network beneath it, trained together (appendix, Algorithm 1)."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from methods.core.batch import Batch
+from methods.core.label_noise import likeliest_noise, squared_errors
 from methods.core.likelihood import MIN_STD
 from methods.core.loss import Loss
 from methods.core.noise import Noise
@@ -27,8 +28,11 @@ class DeepKernel(SparseGp[DeepKernelConfig]):
         config = self.config
         regressor = nn.Sequential(self.extractor, nn.Linear(config.feature_size, 1)).to(trainer.device)
 
-        def squared_error(batch: Batch, noise: Noise | None = None) -> Loss:
-            return Loss((regressor[-1](self.extract(batch))[:, 0] - batch.y).square())
+        def mean(batch: Batch) -> Tensor:
+            return regressor[-1](self.extract(batch))[:, 0]
+
+        def squared_error(batch: Batch, noise: Noise) -> Loss:
+            return Loss(squared_errors(mean(batch), batch))
 
         epochs = int(config.burn_in * trainer.epochs)
         burn_in = BatchStage("burn_in", squared_error, config, epochs, after_step=self.after_step)
@@ -36,6 +40,6 @@ class DeepKernel(SparseGp[DeepKernelConfig]):
         self.place_inducing_points(data.train)
         some = trainer.batch(at_most(data.train, _START_ROWS, self.seed))
         with torch.no_grad():
-            noise_variance = float(squared_error(some).terms.mean()) + 2 * MIN_STD**2
+            noise_variance = float(likeliest_noise((mean(some) - some.y).square(), some)) + 2 * MIN_STD**2
             self.prior.start_at(mean_distance(self.features(some)), noise_variance)
         self.maximise_elbo(data, trainer, _JOINT_RATE * config.lr, trainer.epochs_left)

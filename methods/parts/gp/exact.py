@@ -3,15 +3,21 @@
 With r the rows' noise variances, K = k(X, X) + diag(r), and a constant prior mean m:
 
     mean = m + k(x, X) K⁻¹ (y − m)        the variance that the rows explain = k(x, X) K⁻¹ k(X, x)
+
+A label's known error adds to its r, and its weight divides that.
 """
+
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
 from methods.core.batch import Batch
+from methods.core.label_noise import precisions
+from methods.core.loss import Loss
 from methods.core.method import BatchMethod, ConfigT
 from methods.core.noise import Noise
-from methods.parts.gp.prior import GpPrior, gaussian_log_density
+from methods.parts.gp.prior import GpPrior, labels_log_evidence
 from search_spaces.shared_gp import KernelConfig
 from search_spaces.space import Shape
 
@@ -32,12 +38,25 @@ class ExactGp(BatchMethod[ConfigT]):
         self.prior = GpPrior(kernel, shape.features)
         self.x: Tensor = nn.Buffer(torch.empty(0))
         self.y: Tensor = nn.Buffer(torch.empty(0))
+        # Empty unless they were given.
+        self.y_std: Tensor = nn.Buffer(torch.empty(0))
+        self.row_weight: Tensor = nn.Buffer(torch.empty(0))
         self.cholesky: Tensor = nn.Buffer(torch.empty(0), persistent=False)
         self.weights: Tensor = nn.Buffer(torch.empty(0), persistent=False)
 
+    def keep(self, rows: Batch) -> None:
+        self.x, self.y = rows.x, rows.y
+        self.y_std, self.row_weight = (
+            rows.y[:0] if own is None else own for own in (rows.y_std, rows.weight)
+        )
+
     @property
     def training_rows(self) -> Batch:
-        return Batch(self.x, self.y)
+        y_std, weight = (own if len(own) else None for own in (self.y_std, self.row_weight))
+        return Batch(self.x, self.y, y_std=y_std, weight=weight)
+
+    def import_state(self, state: Mapping[str, Tensor]) -> None:
+        super().import_state({"y_std": state["y"][:0], "row_weight": state["y"][:0], **state})
 
     def embed(self, batch: Batch) -> tuple[Batch, Tensor]:
         """The points that the kernel compares, and r [rows]."""
@@ -47,14 +66,19 @@ class ExactGp(BatchMethod[ConfigT]):
         """[points, others]. No row of `others` affects another."""
         return self.prior.covariance(points.x, others.x)
 
-    def log_evidence(self, points: Batch, row_noise: Tensor, y: Tensor) -> Tensor:
-        covariance = self.covariance(points, points) + row_noise.diag()
-        return gaussian_log_density(covariance, y - self.prior.mean.constant)
+    def log_evidence(self, points: Batch, row_noise: Tensor, rows: Batch) -> Tensor:
+        residual = rows.y - self.prior.mean.constant
+        return labels_log_evidence(self.covariance(points, points), residual, row_noise, rows)
 
     def loss(self, batch: Batch, noise: Noise) -> Tensor:
         """One number, because the marginal likelihood is no sum over rows."""
         batch = batch.double()
-        return -self.log_evidence(*self.embed(batch), batch.y)
+        return -self.log_evidence(*self.embed(batch), batch)
+
+    def stage_loss(self, batch: Batch, noise: Noise) -> Loss | Tensor:
+        """The `loss` has weighed the rows itself, so it leaves the trainer no terms to weigh."""
+        loss = self.loss(batch, noise)
+        return loss if batch.weight is None else Loss(torch.zeros_like(batch.y), loss)
 
     @torch.no_grad()
     def derive_from_state(self) -> None:
@@ -64,7 +88,7 @@ class ExactGp(BatchMethod[ConfigT]):
         blocks = covariance.split(self.rows_at_once)
         for block, some in zip(blocks, self.points.split(self.rows_at_once), strict=True):
             block.copy_(self.covariance(some, self.points))
-        covariance.diagonal().add_(row_noise)
+        covariance.diagonal().add_(1 / precisions(row_noise, self.training_rows))
         # In place, which the transpose's layout allows: at the row limit, a copy takes 200 MB.
         self.cholesky = torch.linalg.cholesky(covariance.mT, out=covariance.mT)
         self.weights = self._whiten((self.y - self.prior.mean.constant)[:, None])[:, 0]

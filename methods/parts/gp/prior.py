@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from methods.core.batch import Batch
 from methods.core.kernel_posterior import KernelPosterior
+from methods.core.label_noise import label_variance, relative_weights
 from methods.core.likelihood import MIN_STD
 from methods.core.rows import Rows
 from search_spaces.shared_gp import KernelConfig
@@ -78,6 +80,18 @@ def gaussian_log_density(covariance: Tensor, residual: Tensor) -> Tensor:
     return total / len(residual) + (1 - math.log(2 * math.pi)) / 2
 
 
+def labels_log_evidence(covariance: Tensor, residual: Tensor, noise_variance: Tensor, rows: Batch) -> Tensor:
+    """Per row, for a function of this `covariance`. A whole weight gives that of a repeated row.
+
+    N(y | f, r)ʷ is N(y | f, r/w) times a factor that is free of f.
+    """
+    variance, weight = label_variance(noise_variance, rows), relative_weights(rows)
+    evidence = gaussian_log_density(covariance + (variance / weight).diag(), residual)
+    if rows.weight is None:
+        return evidence
+    return evidence + ((1 - weight) * variance.log() - weight.log()).mean() / 2
+
+
 class GpPrior(nn.Module):
     """In float64, also while the rest of a method trains in float32.
 
@@ -118,8 +132,11 @@ class GpPrior(nn.Module):
 
     def log_evidence(self, x: Tensor, y: Tensor) -> Tensor:
         """The exact log marginal likelihood, per row."""
-        covariance = self.covariance(x, x) + self.noise_variance.expand(len(y)).diag()
-        return gaussian_log_density(covariance, y - self.mean(x))
+        return self._log_evidence(Batch(x, y))
+
+    def _log_evidence(self, rows: Batch) -> Tensor:
+        covariance = self.covariance(rows.x, rows.x)
+        return labels_log_evidence(covariance, rows.y - self.mean(rows.x), self.noise_variance, rows)
 
     def posterior(
         self, points: Tensor, cholesky: Tensor, weights: Tensor, root: Tensor | None = None
@@ -146,13 +163,12 @@ class GpPrior(nn.Module):
     @torch.no_grad()
     def start_at_best_evidence(self, rows: Rows, seed: int) -> None:
         """Try a small grid: from too long a lengthscale, descent explains a wiggly target as noise."""
-        some, like = at_most(rows, _START_ROWS, seed), self.noise_variance
-        x, y = like.new_tensor(some.x), like.new_tensor(some.y)
-        distance = mean_distance(x)
+        some = Batch.of(at_most(rows, _START_ROWS, seed), self.noise_variance.device, torch.float64)
+        distance = mean_distance(some.x)
 
         def evidence(start: tuple[float, float]) -> float:
             self.start_at(*start)
-            return float(self.log_evidence(x, y))
+            return float(self._log_evidence(some))
 
         starts = itertools.product([distance * share for share in _START_LENGTHSCALES], _START_NOISES)
         self.start_at(*max(starts, key=evidence))

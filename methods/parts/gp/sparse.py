@@ -20,6 +20,7 @@ import torch
 from torch import Tensor, nn
 
 from methods.core.batch import Batch
+from methods.core.label_noise import label_variance, precisions
 from methods.core.likelihood import gaussian_nll
 from methods.core.loss import Loss
 from methods.core.method import BatchMethod
@@ -105,7 +106,7 @@ class SparseGp(BatchMethod[SparseConfigT]):
 
     def loss(self, batch: Batch, noise: Noise) -> Loss:
         mean, variance = self._latent(self.features(batch))
-        noise_variance = self.prior.noise_variance
+        noise_variance = label_variance(self.prior.noise_variance, batch)
         expected_nll = gaussian_nll(mean, noise_variance.sqrt(), batch.y) + variance / (2 * noise_variance)
         return Loss(expected_nll, self.penalty())
 
@@ -113,12 +114,12 @@ class SparseGp(BatchMethod[SparseConfigT]):
     def solve_q(self, rows: Batch) -> None:
         """Set q(u) to the loss's minimum, which has a closed form (Titsias 2009)."""
         cholesky = self.prior.cholesky(self.inducing_points)
-        weight = 1 / (self.config.kl_weight * self.prior.noise_variance)
+        weights = precisions(self.prior.noise_variance, rows) / self.config.kl_weight
         precision, pull = torch.ones_like(self.q_mean).diag(), torch.zeros_like(self.q_mean)
-        for some in rows.split(_ROWS_AT_ONCE):
+        for some, weight in zip(rows.split(_ROWS_AT_ONCE), weights.split(_ROWS_AT_ONCE), strict=True):
             whitened = self.prior.whitened(self.inducing_points, self.features(some), cholesky)
-            precision += weight * (whitened @ whitened.T)
-            pull += weight * (whitened @ (some.y.double() - self.prior.mean.constant))
+            precision += (weight * whitened) @ whitened.T
+            pull += whitened @ (weight * (some.y.double() - self.prior.mean.constant))
         self._set_q(precision, pull)
 
     def _set_q(self, precision: Tensor, pull: Tensor) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar, TypeVar
 
 import numpy as np
@@ -34,12 +35,13 @@ class NoisyGp(ExactGp[NoisyConfigT]):
     @property
     def training_rows(self) -> Batch:
         numbers = torch.arange(len(self.y), device=self.y.device)
-        return Batch(self.x, self.y, x_std=self.x_std, row_numbers=numbers)
+        return replace(super().training_rows, x_std=self.x_std, row_numbers=numbers)
 
     def start(self, data: TrialData, trainer: Trainer) -> None:
         """Keep the rows, and start the kernel as a plain GP's."""
         rows = trainer.batch(data.train).double()
-        self.x, self.x_std, self.y = rows.x, rows.x_std_or_zero, rows.y
+        self.keep(rows)
+        self.x_std = rows.x_std_or_zero
         self.prior.start_at_best_evidence(data.train, self.seed)
 
     def descend(self, data: TrialData, trainer: Trainer, name: str = "train", share: float = 1) -> None:
@@ -48,7 +50,7 @@ class NoisyGp(ExactGp[NoisyConfigT]):
         steps = self.config.max_steps or default_steps(rows)
         epochs = min(trainer.epochs, steps / math.ceil(rows / self.config.kernel_rows))
         config = GradientConfig(lr=self.config.lr, batch_size=self.config.kernel_rows)
-        trainer.run(self, data, BatchStage(name, self.loss, config, max(1, int(share * epochs))))
+        trainer.run(self, data, BatchStage(name, self.stage_loss, config, max(1, int(share * epochs))))
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         self.start(data, trainer)

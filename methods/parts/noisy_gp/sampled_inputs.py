@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from methods.core.batch import Batch
+from methods.core.label_noise import label_variance, likeliest_noise, precisions
 from methods.core.likelihood import MIN_STD
 from methods.core.loss import Loss
 from methods.core.noise import Noise
@@ -61,13 +62,13 @@ class SampledInputGp(SparseGp[SampledConfigT]):
         mean, variance = self.moments(inputs)
         return (y - mean).square() + variance
 
-    def _nll(self, error: Tensor) -> Tensor:
-        noise_variance = self.prior.noise_variance
+    def _nll(self, error: Tensor, rows: Batch) -> Tensor:
+        noise_variance = label_variance(self.prior.noise_variance, rows)
         return (error / noise_variance + (2 * math.pi * noise_variance).log()) / 2
 
     def loss(self, batch: Batch, noise: Noise) -> Loss:
         error = self._expected_error(self.draw(batch, noise, self.train_samples), batch.y)
-        return Loss(marginal_nll(self._nll(error)), self.penalty())
+        return Loss(marginal_nll(self._nll(error, batch)), self.penalty())
 
     @torch.no_grad()
     def em_step(self, rows: Batch, generator: torch.Generator) -> None:
@@ -76,16 +77,20 @@ class SampledInputGp(SparseGp[SampledConfigT]):
         Descent alone is slow to take the input noise's part out of σ², and the intervals stay too wide.
         """
         cholesky, identity = self.prior.cholesky(self.inducing_points), torch.ones_like(self.q_mean).diag()
-        gram, pull, total_error = 0 * identity, torch.zeros_like(self.q_mean), identity.new_zeros(())
-        for some in rows.split(math.ceil(_DRAWS_AT_ONCE / self.train_samples)):
+        gram, pull, errors = 0 * identity, torch.zeros_like(self.q_mean), []
+        size, noise_variance = math.ceil(_DRAWS_AT_ONCE / self.train_samples), self.prior.noise_variance
+        # In units of 1/σ², which is about to change.
+        weights = noise_variance * precisions(noise_variance, rows)
+        for some, own_weights in zip(rows.split(size), weights.split(size), strict=True):
             inputs = self.draw(some, Noise(generator, len(some)), self.train_samples)
             error = self._expected_error(inputs, some.y)
-            shares = (-self._nll(error)).softmax(0)
+            shares = (-self._nll(error, some)).softmax(0)
             whitened = self.prior.whitened(self.inducing_points, inputs.flatten(0, 1).double(), cholesky)
-            total_error += (shares * error).sum()
+            errors.append((shares * error).sum(0))
+            shares = shares * own_weights
             gram += (whitened * shares.flatten()) @ whitened.T
             pull += whitened @ (shares * (some.y.double() - self.prior.mean.constant)).flatten()
-        self.prior.likelihood.noise = (total_error / len(rows)).clamp_min((2 * MIN_STD) ** 2)
+        self.prior.likelihood.noise = likeliest_noise(torch.cat(errors), rows).clamp_min((2 * MIN_STD) ** 2)
         weight = 1 / (self.config.kl_weight * self.prior.noise_variance)
         self._set_q(identity + weight * gram, weight * pull)
 

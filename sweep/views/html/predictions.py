@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from methods.core.metrics import CALIBRATION_LEVELS, Column, observed_coverage
+from methods.core.weights import effective_rows
 from sweep.results.ledger import Ledger
-from sweep.results.row_scores import is_scored, read_row_scores
+from sweep.results.row_scores import is_scored, read_row_scores, weights_of
 from sweep.results.summary import scored_bests
 from sweep.views.html.blocks import Group, Panel, Section, Table, long_table, small_multiples
 from sweep.views.html.chart import BLUE, GREY, INK, ORANGE, Axis, Chart, drawing
@@ -21,6 +22,8 @@ def _spread(rows: pd.DataFrame) -> tuple[str, Column] | None:
     """A label and a value for the model's uncertainty in each row, if that varies."""
     if "std" in rows:
         label, values = "predictive std", rows["std"].to_numpy()
+        if "y_std" in rows:
+            values = np.sqrt(np.maximum(values**2 - rows["y_std"].to_numpy() ** 2, 0))
     elif "lower" in rows:
         label, values = "90% width", (rows["upper"] - rows["lower"]).to_numpy()
     else:
@@ -33,12 +36,14 @@ def _calibration(test: pd.DataFrame, ood: pd.DataFrame) -> Chart | None:
         return None
     levels = CALIBRATION_LEVELS
     chart = Chart(Axis("promised coverage", 0, 1), Axis("observed coverage", 0, 1))
-    chance = 1.96 * np.sqrt(levels * (1 - levels) / len(test))
+    chance = 1.96 * np.sqrt(levels * (1 - levels) / effective_rows(weights_of(test)))
     chart.band(levels, levels - chance, levels + chance, GREY)
     chart.line([0, 1], [0, 1], GREY, 0.7)
     if len(ood):
-        chart.line(levels, observed_coverage(ood["central_level"].to_numpy()), ORANGE, dashed=True)
-    chart.line(levels, observed_coverage(test["central_level"].to_numpy()), BLUE)
+        chart.line(
+            levels, observed_coverage(ood["central_level"].to_numpy(), weights_of(ood)), ORANGE, dashed=True
+        )
+    chart.line(levels, observed_coverage(test["central_level"].to_numpy(), weights_of(test)), BLUE)
     return chart
 
 
@@ -70,10 +75,15 @@ def _predicted(test: pd.DataFrame, log_target: bool) -> Chart:
     return chart
 
 
-def retained_rmse(errors: Column, uncertainty: Column, shares: Column) -> Column:
+def retained_rmse(
+    errors: Column, uncertainty: Column, shares: Column, weight: Column | None = None
+) -> Column:
     """The RMSE of each share of the rows, taking the least uncertain first."""
-    kept = np.maximum(np.round(shares * len(errors)).astype(int), 1)
-    return np.sqrt(np.cumsum(errors[np.argsort(uncertainty)] ** 2)[kept - 1] / kept)
+    order = np.argsort(uncertainty)
+    weight = np.ones(len(errors)) if weight is None else weight[order]
+    kept = np.cumsum(weight)
+    last = np.maximum(np.searchsorted(kept - weight / 2, shares * kept[-1], side="right") - 1, 0)
+    return np.sqrt(np.cumsum(weight * errors[order] ** 2)[last] / kept[last])
 
 
 def _retained(test: pd.DataFrame, scores: dict[str, Any]) -> Chart | None:
@@ -81,10 +91,10 @@ def _retained(test: pd.DataFrame, scores: dict[str, Any]) -> Chart | None:
     if spread is None:
         return None
     errors = (test["y"] - test["mean"]).abs().to_numpy()
-    curve = retained_rmse(errors, spread[1], _SHARES)
+    curve = retained_rmse(errors, spread[1], _SHARES, weights_of(test))
     chart = Chart(Axis("fraction retained", 0, 1), Axis.around("RMSE", np.append(curve, 0)))
     chart.line([0, 1], curve[-1], GREY, 0.7)
-    chart.line(_SHARES, retained_rmse(errors, errors, _SHARES), GREY, 1, dashed=True)
+    chart.line(_SHARES, retained_rmse(errors, errors, _SHARES, weights_of(test)), GREY, 1, dashed=True)
     chart.line(_SHARES, curve, BLUE)
     if scores.get("rmse_delta") is not None:
         chart.ring(scores["retained_fraction"], scores["rmse"] - scores["rmse_delta"])
@@ -97,7 +107,10 @@ def _shift(test: pd.DataFrame, ood: pd.DataFrame) -> Chart | None:
         return None
     label, values = spread
     shares = np.linspace(0.01, 0.99, 50)
-    inside, outside = (np.quantile(part, shares, method="nearest") for part in np.split(values, [len(test)]))
+    inside, outside = (
+        np.quantile(part, shares, weights=weights_of(rows), method="inverted_cdf")
+        for part, rows in zip(np.split(values, [len(test)]), (test, ood), strict=True)
+    )
     chart = Chart(Axis.around(label, np.r_[inside, outside]), Axis("share of rows below", 0, 1))
     chart.line(inside, shares, BLUE)
     chart.line(outside, shares, ORANGE, dashed=True)

@@ -42,6 +42,15 @@ def show_plan(plan: Plan, folder: Path, screen: Screen) -> None:
         write(f"  The target is {in_words(dataset.target_scale.support)}, {source}.")
     if dataset.folds is not None:
         write(f"  {_folds_in_words(dataset)} For one split, which is quicker, give --folds 1.")
+    if dataset.options.series:
+        write(f"  Every series of {dataset.options.series!r} is cut at the same times.")
+    if dataset.labelling.weight:
+        write(f"  Rows count by {dataset.labelling.weight!r}, in training, calibration and every score.")
+    if dataset.labelling.target_std is not None:
+        write(
+            f"  Labels have the known error {dataset.labelling.target_std!r}. "
+            "Predictions are of the true value, and scores add that error."
+        )
     if plan.defaults:
         write("  An earlier release began this sweep, so it keeps its own split, encoding and defaults.")
     if image:

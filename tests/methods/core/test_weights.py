@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy import stats
 
+from methods.core.batch import Batch
 from methods.core.calibration.applying import UNCHANGED, calibrated
 from methods.core.calibration.conformal import conformal_scores
 from methods.core.calibration.forecasts import Forecasts
@@ -15,6 +16,9 @@ from methods.core.predictive.labels import with_label_error
 from methods.core.predictive.mixture import Mixture
 from methods.core.predictive.normal import Normal
 from methods.core.rows import Rows
+from methods.parts.curvature.posteriors import DenseCurvature
+from methods.parts.gp.prior import labels_log_evidence
+from search_spaces.laplace import LaplaceConfig
 
 
 def labels(y, **fields):
@@ -79,3 +83,36 @@ def test_calibration_leaves_out_known_errors(claimed):
     error = rng.uniform(0, 2, 2000)
     rows = labels(rng.normal(size=2000) * np.hypot(0.3, error), y_std=error)
     assert calibrated_std(held_out(rows, claimed)) == pytest.approx(0.3, rel=0.12)
+
+
+def test_a_gps_evidence_takes_a_weight_as_repeated_rows():
+    rng = np.random.default_rng(0)
+    x, y, error = (torch.tensor(values) for values in rng.uniform(size=(3, 6)))
+    times = torch.tensor([1, 3, 2, 1, 1, 4])
+    kernel = (-((x[:, None] - x) ** 2)).exp()
+    rows = torch.arange(6).repeat_interleave(times)
+
+    def found(noise):
+        # Weights have a mean of 1, and twice that weight is half the noise.
+        batch = Batch(x[:, None], y, y_std=error * 0.5**0.5, weight=times.double())
+        return 6 * float(labels_log_evidence(kernel, y, torch.tensor(noise / 2), batch))
+
+    def repeated(noise):
+        covariance = kernel[rows][:, rows] + (noise + error[rows] ** 2).diag()
+        tempering = (times / 2 * (noise + error**2).log()).sum() / 2
+        return stats.multivariate_normal(cov=covariance).logpdf(y[rows]) + float(tempering)
+
+    assert found(0.1) - found(0.9) == pytest.approx(repeated(0.1) - repeated(0.9), abs=1e-5)
+
+
+def test_laplaces_curvature_takes_a_weight_as_repeated_rows():
+    from methods.parts.curvature.gauss_newton import measure_curvature
+
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.Tanh(), torch.nn.Linear(3, 1)).double()
+    x, times = torch.randn(5, 2).double(), torch.tensor([1, 3, 2, 1, 4])
+    weighted, repeated, config = DenseCurvature(), DenseCurvature(), LaplaceConfig(hessian="full")
+    measure_curvature(weighted, config, network, x, x[:, 0], times.double())
+    x = x.repeat_interleave(times, 0)
+    measure_curvature(repeated, config, network, x, x[:, 0])
+    torch.testing.assert_close(weighted.eigenvalues, repeated.eigenvalues)
