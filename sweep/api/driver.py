@@ -4,11 +4,11 @@ import contextlib
 import functools
 import importlib
 import signal
-import warnings
 from pathlib import Path
 from typing import Any
 
 from sweep.api.isolation import IsolatedJobs, is_disk_error, noting_error
+from sweep.api.judging import judge_models
 from sweep.common.errors import SweepError
 from sweep.common.signals import interrupting_signals
 from sweep.planning.plan import Plan
@@ -16,7 +16,7 @@ from sweep.results.best_models import new_best_model, settle_model
 from sweep.results.damage import has_whole_refit, is_whole_model, mend_tables
 from sweep.results.folder import open_ledger
 from sweep.results.ledger import STACK, Ledger
-from sweep.results.row_scores import is_scored, write_slices
+from sweep.results.row_scores import write_slices
 from sweep.results.summary import build_summary, standings, write_summary
 from sweep.results.tracker import Tracker
 from sweep.results.trials_table import TrialsFile
@@ -27,12 +27,6 @@ from sweep.views.terminal.progress import Progress
 from sweep.views.terminal.screen import Screen
 
 
-def _import_for_results() -> None:
-    """Takes seconds, which are free while the last trials run."""
-    for module in ("sweep.results.scoring", "sweep.views.html.page"):
-        importlib.import_module(module)
-
-
 class _Driver:
     """Slow libraries are imported by the step that needs them, so a finished sweep resumes in seconds."""
 
@@ -41,13 +35,15 @@ class _Driver:
         self._tracker = Tracker(ledger, plan.tracking_uri, plan.options.experiment or plan.title, screen.warn)
         self._trials_file = TrialsFile(ledger)
         self._errors: dict[str, str] = {}
-        # MLflow creates its database while Ray starts.
-        self._executor: Executor = RayExecutor(
-            plan, ledger.folder, screen.say, on_start=self._tracker.start, on_lull=_import_for_results
-        )
+        self._executor: Executor = RayExecutor(plan, ledger.folder, screen.say, on_start=self._use_the_wait)
+
+    def _use_the_wait(self) -> None:
+        """The first worker is seconds away."""
+        importlib.import_module("sweep.views.html.page")
+        self._tracker.start()
 
     def run(self) -> dict[str, Any]:
-        ledger, options = self._ledger, self._plan.options
+        ledger = self._ledger
         try:
             for method in ledger.methods:
                 settle_model(ledger, method)
@@ -56,9 +52,7 @@ class _Driver:
                 self._search()
                 self._rebuild()
                 self._tracker.start()
-                if not (options.repeats or options.refit):
-                    self._executor.close()
-                self._score()
+                self._errors = judge_models(ledger, self._plan, self._screen.warn)
                 self._retrain()
             if self._errors != ledger.errors:
                 ledger.append("errors", errors=self._errors)
@@ -99,31 +93,6 @@ class _Driver:
         damaged = [method for method in trained if not is_whole_model(ledger.folder / method / "model")]
         if damaged:
             self._executor.run(IsolatedJobs(Rebuilding(self._plan, ledger, damaged, self._screen.say)))
-
-    def _score(self) -> None:
-        ledger, plan = self._ledger, self._plan
-        if plan.options.stack or STACK in ledger.methods:
-            from sweep.results.stack import update_stack
-
-            with warnings.catch_warnings(action="ignore"), noting_error(self._errors, STACK, "mixing"):
-                update_stack(ledger, plan.dataset)
-        for rank, method in enumerate(ledger.ranking()):
-            record = ledger.methods[method]
-            needs_scores = not is_scored(ledger, method) or record.abstain_above != plan.abstain_above
-            needs_importance = rank == 0 and record.importance is None
-            if needs_scores or needs_importance:
-                from sweep.results.scoring import measure_permutation_importance, score_chosen_model
-
-                with warnings.catch_warnings(record=True) as caught:
-                    if needs_scores:
-                        with noting_error(self._errors, method, "scoring the held-out rows"):
-                            score_chosen_model(ledger, method, plan.dataset, plan.abstain_above)
-                    if needs_importance:
-                        with noting_error(self._errors, method, "measuring the features' importance"):
-                            measure_permutation_importance(ledger, method, plan.dataset)
-                self._screen.pass_on(caught, f"{method}: ")
-            if record.is_scored and record.scores["test"]["rmse"] is None:
-                self._errors.setdefault(method, "its prediction for some test row is not finite")
 
     def _retrain(self) -> None:
         plan, ledger = self._plan, self._ledger

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sweep.common.files import move_files, withdraw
 from sweep.models.saved_model import SavedModel
-from sweep.results.ledger import Ledger
+from sweep.results.ledger import DraftLedger, Ledger
 
 
 def staging_folder(ledger: Ledger, method: str, trial: int) -> Path:
@@ -23,7 +23,9 @@ def new_best_model(ledger: Ledger, method: str, trial: int, model: SavedModel) -
     """Around the ledger line that makes `trial` its method's best."""
     model.write(staging_folder(ledger, method, trial))
     yield
-    settle_model(ledger, method)
+    # A draft's line is not written yet. The driver settles the model when it is.
+    if not isinstance(ledger, DraftLedger):
+        settle_model(ledger, method)
 
 
 def settle_model(ledger: Ledger, method: str) -> None:

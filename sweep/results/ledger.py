@@ -257,6 +257,18 @@ class Ledger:
                 record.model_uri = fields["model_uri"]
 
 
+class DraftLedger(Ledger):
+    """A worker's view of the ledger. What it appends waits in `lines` for the driver, who alone writes."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.lines: list[dict[str, Any]] = []
+
+    def append(self, event: str, **fields: Any) -> None:
+        self.lines.append({"event": event, "time": round(time.time(), 3), **fields})
+        self._apply(json.loads(json.dumps(self.lines[-1], allow_nan=False)))
+
+
 class MemoryLedger(Ledger):
     """For a search that has no folder, and is never resumed."""
 

@@ -12,15 +12,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import filelock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
 from sweep.common.errors import SweepError
-from sweep.common.files import replace_file
 from sweep.common.own_files import REFIT
-from sweep.planning.tracking_uri import sqlite_path, sqlite_uri
+from sweep.planning.tracking_uri import sqlite_path
 from sweep.results.ledger import SCORED, Ledger, Trial, raw_scores
+from sweep.results.mlflow_database import create_database
 from sweep.results.pyfunc import save_pyfunc
 
 # MLflow has no status for pruned.
@@ -39,21 +38,12 @@ def _flat(scores: dict[str, Any]) -> dict[str, Any]:
     return {f"{split}_{key}": value for split in SCORED for key, value in (scores.get(split) or {}).items()}
 
 
-def _create_database(path: Path) -> None:
-    """Build it aside and move it in: a crash or a second sweep must never meet half a schema."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(path.with_name(f".{path.name}.lock")), tempfile.TemporaryDirectory() as scratch:
-        if not path.exists():
-            MlflowClient(sqlite_uri(Path(scratch, "mlflow.db")))
-            replace_file(path, Path(scratch, "mlflow.db").read_bytes())
-
-
 class MlflowRuns:
     def __init__(self, ledger: Ledger, uri: str, experiment: str) -> None:
         self._ledger = ledger
         database = sqlite_path(uri)
         if database and not database.exists():
-            _create_database(database)
+            create_database(database)
         self._client = MlflowClient(uri)
         self._experiment_id = self._find_experiment(experiment, database)
         self._run_ids: dict[str, str] = {}

@@ -9,12 +9,13 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from sweep.common.errors import InputError, SweepError
 from sweep.common.signals import children_deaf_to_sigterm
-from sweep.tuning import janitor, ray_workarounds
+from sweep.tuning import fork_client, fork_server, janitor, ray_workarounds
 from sweep.tuning.resources import Node
 
 _ALWAYS = {
@@ -29,6 +30,24 @@ _TOKEN = secrets.token_hex(32)
 # Ray's sockets need a short path.
 _LONGEST_TEMPORARY_ROOT = 24
 _OBJECT_STORE_BYTES = 512 << 20
+_WORKERS_MODULES = (
+    "ray.tune",
+    "methods.running.trainable",
+    "methods.core.descent",
+    "sweep.tuning.worker",
+    "sweep.api.judging",
+    "sweep.results.stack",
+)
+
+
+@dataclass(frozen=True)
+class Preload:
+    """What an embedded Ray's workers are born with, beyond what every trial needs."""
+
+    modules: Sequence[str] = ()
+    # NumPy and OpenMP size their pools when they are imported.
+    threads: int = 1
+    runs_users_code: bool = True
 
 
 def prepare_environment(address: str | None) -> None:
@@ -62,6 +81,35 @@ def _scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
+@contextlib.contextmanager
+def _fork_server(scratch: Path, preload: Preload) -> Iterator[list[str]]:
+    """It gives the words that go before a worker's script. Only on Linux is a fork safe."""
+    if sys.platform != "linux":
+        yield []
+        return
+    address = str(scratch / "fork")
+    modules = [] if preload.runs_users_code else [fork_server.BARE_TORCHMETRICS]
+    modules += [*_WORKERS_MODULES, *preload.modules]
+    with socket.socket(socket.AF_UNIX) as listener, children_deaf_to_sigterm():
+        listener.bind(address)
+        listener.listen(socket.SOMAXCONN)
+        # The janitor knows it by --socket.
+        arguments = [f"--socket={address}", str(listener.fileno()), *modules]
+        server = subprocess.Popen(
+            [sys.executable, "-P", fork_server.__file__, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={"OMP_NUM_THREADS": str(preload.threads), **os.environ},
+            pass_fds=[listener.fileno()],
+        )
+    try:
+        yield ["-I", "-S", fork_client.__file__, address]
+    finally:
+        server.kill()
+        server.wait()
+
+
 def _join(address: str) -> None:
     import ray
 
@@ -80,23 +128,30 @@ def _join(address: str) -> None:
 
 
 @contextlib.contextmanager
-def connected(address: str | None, data_bytes: int) -> Iterator[Path]:
-    """Ray, and a scratch folder. A Ray session that the user started is used, and left running."""
-    import ray
+def connected(
+    address: str | None,
+    data_bytes: int,
+    preload: Preload | None = None,
+    before_ray: Callable[[], None] = lambda: None,
+) -> Iterator[Path]:
+    """Ray, and a scratch folder. A Ray session that the user started is used, and left running.
 
-    with _scratch_folder() as scratch:
-        if ray.is_initialized():
-            yield scratch
-            return
-        try:
+    `before_ray` is for slow imports: the workers' own have begun by then.
+    """
+    is_running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    with _scratch_folder() as scratch, contextlib.ExitStack() as stack:
+        launcher = []
+        if address is None and not is_running:
+            launcher = stack.enter_context(_fork_server(scratch, preload or Preload()))
+        before_ray()
+        if not is_running:
+            stack.callback(_shut_down)
             with ray_workarounds.drivers_path_only():
                 if address is not None:
                     _join(address)
                 else:
-                    _start_embedded(scratch, data_bytes)
-            yield scratch
-        finally:
-            _shut_down()
+                    _start_embedded(scratch, data_bytes, launcher)
+        yield scratch
 
 
 def _shut_down() -> None:
@@ -117,11 +172,11 @@ def _shut_down() -> None:
             gc.enable()
 
 
-def _start_embedded(scratch: Path, data_bytes: int) -> None:
+def _start_embedded(scratch: Path, data_bytes: int, launcher: list[str]) -> None:
     import ray
 
     try:
-        with children_deaf_to_sigterm(), ray_workarounds.private_start(scratch) as keywords:
+        with children_deaf_to_sigterm(), ray_workarounds.private_start(scratch, launcher) as keywords:
             ray.init(
                 "local",
                 include_dashboard=False,

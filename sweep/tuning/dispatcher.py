@@ -52,7 +52,6 @@ class Dispatcher:
         scratch: Path,
         say: Callable[[str], None],
         watch: Callable[[Running], None],
-        on_lull: Callable[[], None],
     ) -> None:
         self._plan, self._jobs, self._checkpoints, self._say, self._watch = (
             plan,
@@ -61,7 +60,6 @@ class Dispatcher:
             say,
             watch,
         )
-        self._on_lull: Callable[[], None] | None = on_lull
         self._scratch = scratch
         self._capacity = Capacity(plan, say)
         self.tune = ray_workarounds.TuneControl()
@@ -198,9 +196,6 @@ class Dispatcher:
             capacity.demand.withdraw()
         elif self._nothing_fits:
             capacity.ask_for(self._waiting())
-            if self._on_lull and not self._jobs.ready() and 0 < len(self._attempts) < capacity.slots:
-                on_lull, self._on_lull = self._on_lull, None
-                on_lull()
 
     def started(self, trial_id: str) -> None:
         attempt = self._attempts[trial_id]
@@ -239,8 +234,8 @@ class Dispatcher:
         attempt = self._attempts.pop(trial_id)
         self._freed = attempt.request if attempt.has_worker and error is None else None
         self._nothing_fits = False
-        if error is not None or not self._jobs.ready():
-            # A node may have gone, or the lull begun.
+        if error is not None:
+            # A node may have gone.
             self._next_check = 0.0
         if attempt.settled:
             return

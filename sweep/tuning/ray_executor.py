@@ -1,6 +1,7 @@
 """The executor that runs jobs as Ray Tune trials. Ray starts with the first job, and serves until `close`."""
 
 import contextlib
+import importlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,17 +15,12 @@ from sweep.tuning.jobs import JobSource, Running
 
 
 class RayExecutor:
-    """`on_start` is called as Ray starts, and `on_lull` when the last trials run and leave a slot free."""
+    """`on_start` is called as Ray starts."""
 
     def __init__(
-        self,
-        plan: Plan,
-        folder: Path,
-        say: Callable[[str], None],
-        on_start: Callable[[], None],
-        on_lull: Callable[[], None],
+        self, plan: Plan, folder: Path, say: Callable[[str], None], on_start: Callable[[], None]
     ) -> None:
-        self._plan, self._say, self._on_start, self._on_lull = plan, say, on_start, on_lull
+        self._plan, self._say, self._on_start = plan, say, on_start
         self._checkpoints = CheckpointFiles(plan, folder)
         self._ray = contextlib.ExitStack()
         self._scratch: Path | None = None
@@ -43,19 +39,34 @@ class RayExecutor:
                 raise InputError(
                     f"Workers cannot find {name}. Put it in a file, and name that as the plugin."
                 )
-        cluster.prepare_environment(plan.address)
+        if self._scratch is None:
+            self._scratch = self._start()
         from sweep.tuning.dispatcher import Dispatcher
         from sweep.tuning.tuner import run_tuner
 
-        self._on_start()
-        if self._scratch is None:
-            data_bytes = plan.dataset.train.x.nbytes + plan.dataset.val.x.nbytes
-            self._scratch = self._ray.enter_context(cluster.connected(plan.address, data_bytes))
-            # Ray has just put in its own handler.
-            self._ray.enter_context(interrupting_signals())
-        dispatcher = Dispatcher(plan, jobs, self._checkpoints, self._scratch, self._say, watch, self._on_lull)
+        dispatcher = Dispatcher(plan, jobs, self._checkpoints, self._scratch, self._say, watch)
         with contextlib.closing(dispatcher):
             run_tuner(dispatcher, data or plan.dataset.for_trials(), self._scratch)
+
+    def _start(self) -> Path:
+        def before_ray() -> None:
+            # Before the MLflow thread's imports, with which these could deadlock.
+            importlib.import_module("sweep.tuning.tuner")
+            self._on_start()
+
+        plan = self._plan
+        cluster.prepare_environment(plan.address)
+        built_in = [name for name, space in plan.spaces.items() if space.entry.family != "plug-in"]
+        preload = cluster.Preload(
+            modules=[f"methods.{name}" for name in built_in],
+            threads=max(1, int(plan.options.cpus_per_trial)),
+            runs_users_code=bool(plan.options.plugin),
+        )
+        data_bytes = plan.dataset.train.x.nbytes + plan.dataset.val.x.nbytes
+        scratch = self._ray.enter_context(cluster.connected(plan.address, data_bytes, preload, before_ray))
+        # Ray has just put in its own handler.
+        self._ray.enter_context(interrupting_signals())
+        return scratch
 
     def close(self) -> None:
         self._ray.close()

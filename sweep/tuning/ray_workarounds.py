@@ -4,9 +4,10 @@ import contextlib
 import json
 import pickle
 import pkgutil
+import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -20,13 +21,44 @@ def _patched(target: str, replacement: Any) -> contextlib.ExitStack:
 
 
 @contextlib.contextmanager
-def private_start(folder: Path) -> Iterator[dict[str, Any]]:
+def private_start(folder: Path, launcher: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
     """Around an embedded `ray.init`. It gives the keywords that put Ray's files in `folder`.
 
     Even without a dashboard, Ray's API server asks the cloud providers' metadata addresses. And Ray reads
-    its loopback switch at import, which may have been before we set it.
+    its loopback switch at import, which may have been before we set it. Its autoscaler, its reader of logs
+    and its dashboard's agent would each spend a second on imports, and serve nothing here.
+
+    Args:
+        launcher: Python's arguments, before those with which it would start a worker.
     """
+    setup_script = re.compile(r'"[^"]*setup_worker\.py"|\S*setup_worker\.py')
+
+    # `ray.init` would wait for workers that are started ahead.
+    values = {"--num_prestart_python_workers": "0"}
+    added = []
+    if launcher:
+        # The raylet insists on an agent. The last word lets the janitor find this idle one.
+        idle = [sys.executable, "-I", "-S", "-c", "import signal; signal.pause()", f"--for={folder}/r"]
+        values["--dashboard_agent_command"] = subprocess.list2cmdline(idle)
+        # Each says that the agent has no such port. A later flag overrides an earlier one.
+        ports = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port")
+        added = [f"--{port}=-1" for port in ports]
+
+    def changed(flag: str) -> str:
+        name = flag.partition("=")[0]
+        if name == "--python_worker_command":
+            return setup_script.sub(lambda found: f"{subprocess.list2cmdline(launcher)} {found[0]}", flag)
+        return f"{name}={values[name]}" if name in values else flag
+
+    def start(original: Callable[..., Any], command: list[str], *rest: Any, **keywords: Any) -> Any:
+        if Path(command[0]).stem == "raylet":
+            command = [*map(changed, command), *added]
+        return original(command, *rest, **keywords)
+
     with (
+        _wrapped("ray._private.services.start_ray_process", start),
+        _patched("ray._private.node.Node.start_monitor", lambda node: None),
+        _patched("ray._private.node.Node.start_log_monitor", lambda node: None),
         _patched("ray._private.node.Node.start_api_server", lambda *args, **kwargs: None),
         _patched("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
     ):
@@ -109,7 +141,7 @@ def _wrapped(target: str, wrapper: Callable[..., Any]) -> contextlib.ExitStack:
         original = pkgutil.resolve_name(target)
     except (ImportError, AttributeError):
         return contextlib.ExitStack()
-    return _patched(target, lambda *arguments: wrapper(original, *arguments))
+    return _patched(target, lambda *arguments, **keywords: wrapper(original, *arguments, **keywords))
 
 
 def _reuse_unless_starting(reuse: Callable[..., bool], controller: Any, trial: Any) -> bool:

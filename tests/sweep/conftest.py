@@ -30,10 +30,10 @@ def table():
 
 @pytest.fixture(scope="session")
 def mlflow_template(tmp_path_factory):
-    from mlflow import MlflowClient
+    from sweep.results.mlflow_database import create_database
 
     path = tmp_path_factory.mktemp("template") / "mlflow.db"
-    MlflowClient(f"sqlite:///{path}")
+    create_database(path)
     return path
 
 

@@ -20,6 +20,12 @@ def _console(stream: TextIO) -> Console:
     return Console(file=stream, markup=False, highlight=False, emoji=False, width=width, force_jupyter=False)
 
 
+def told_to_user(caught: Iterable[warnings.WarningMessage]) -> list[str]:
+    """What a method wants its user told. Libraries' warnings are noise."""
+    ours = (str(item.message) for item in caught if item.category.__name__ == "PredictionWarning")
+    return list(dict.fromkeys(ours))
+
+
 class Screen:
     """With `keep_stdout_clean`, as under --json, results go to standard error too."""
 
@@ -36,11 +42,9 @@ class Screen:
     def warn(self, text: str) -> None:
         self.notices.print(f"warning: {redact(text)}", style="yellow", soft_wrap=True)
 
-    def pass_on(self, caught: Iterable[warnings.WarningMessage], prefix: str = "") -> None:
-        """Show what a method wants its user told. Libraries' warnings are noise."""
-        ours = (str(item.message) for item in caught if item.category.__name__ == "PredictionWarning")
-        for message in dict.fromkeys(ours):
-            self.warn(prefix + message)
+    def pass_on(self, caught: Iterable[warnings.WarningMessage]) -> None:
+        for message in told_to_user(caught):
+            self.warn(message)
 
     def table(
         self,

@@ -31,6 +31,10 @@ def test_a_launch_tunes_tracks_and_hands_over_a_model(launch, mlflow_runs, table
     assert list(scratch.glob("*/session_latest")) and (scratch / "tune").exists()
     assert scratch.stat().st_mode & 0o077 == 0
     assert listening
+    if sys.platform == "linux":
+        assert "fork_server.py" in " ".join(
+            psutil.Process(run.events("finish")[0]["process"]).parent().cmdline()
+        )
     assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in listening)
     assert run.status() == 0, run.stderr
     assert run.survivors() == []
