@@ -50,7 +50,8 @@ def _verdicts(fits: list[Fit]) -> Iterator[dict[str, Any]]:
         for side in pair:
             repeats = [fit for fit in spare if fit.method == side.method][:_REPEATS]
             spare = [fit for fit in spare if fit not in repeats]
-            luck.append(training_luck(side.by_fold or [fit.rows["crps"].mean() for fit in (side, *repeats)]))
+            scores = side.by_fold or [fit.rows["crps"].mean() for fit in (side, *repeats)]
+            luck.append(training_luck(scores, averaged=bool(side.by_fold)))
         first, second = pair
         means = [
             np.mean([fit.rows["crps"].mean() for fit in fits if fit.method == side.method]) for side in pair

@@ -67,11 +67,16 @@ def _resampled(rows: pd.DataFrame, metric: str, groups: NDArray[np.intp], counts
     return means[:, 0]
 
 
-def training_luck(scores: Sequence[float | None]) -> TrainingLuck | None:
-    """From the test scores of several trainings of one configuration. None if they cannot tell."""
+def training_luck(scores: Sequence[float | None], averaged: bool = False) -> TrainingLuck | None:
+    """From the test scores of several trainings of one configuration. None if they cannot tell.
+
+    With `averaged`, it is the luck of the average of those models, such as a trial's folds.
+    """
     values = np.array(scores, dtype=float)
     with np.errstate(all="ignore"):
         std = values.std(ddof=1) if len(values) > 1 else math.nan
+    if averaged and len(values):
+        std /= math.sqrt(len(values))
     return {"std": float(std), "degrees": len(values) - 1} if math.isfinite(std) else None
 
 

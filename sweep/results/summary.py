@@ -96,7 +96,8 @@ def _luck_of(ledger: Ledger, name: str) -> TrainingLuck | None:
     repeats = [item["scores"] for item in record.retrained if item["kind"] == "repeat" and item["scores"]]
     # The chosen model is one of the trainings, so that a lucky one widens its own interval.
     of_repeats = training_luck([scores["test"].get(metric) for scores in (record.scores, *repeats)])
-    found = [luck for luck in (of_repeats, training_luck(record.scores.get("test_by_fold", []))) if luck]
+    of_folds = training_luck(record.scores.get("test_by_fold", []), averaged=True)
+    found = [luck for luck in (of_repeats, of_folds) if luck]
     if name == STACK and not found and record.best:
         # It is never repeated, and is taken to vary no more than its least steady member.
         members = [part.rsplit(" ", 1)[0] for part in record.best.config["weights"].split(", ")]

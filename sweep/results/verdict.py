@@ -37,8 +37,8 @@ def _comparisons(summary: dict[str, Any]) -> list[str]:
     named: dict[str, list[str]] = {
         "On the test rows, {winner} is clearly better than {names}.": [],
         "On the test rows, {winner} is clearly worse than {names}; test rows never change the choice.": [],
-        "This {winner} model scores better on the test rows than the model of {names}.": [],
-        "This {winner} model scores worse on the test rows than the model of {names}; "
+        "This {winner} model scores better on the test rows than what this sweep trained for {names}.": [],
+        "This {winner} model scores worse on the test rows than what this sweep trained for {names}; "
         "test rows never change the choice.": [],
         "{winner} cannot be told apart from {names} on these test rows.": [],
         "{winner} cannot be compared with {names}: there is one test group, or a score is not finite.": [],

@@ -84,10 +84,12 @@ class Axis:
         if self.names:
             return {place: textwrap.fill(name, _LONGEST_NAME) for place, name in enumerate(self.names)}
         low, high = self.limits
-        for bins in (4, 3, 2):
-            locator: LogLocator | MaxNLocator = MaxNLocator(bins, steps=[1, 2, 5, 10], integer=self.whole)
+        for bins in (5, 4, 3, 2):
+            locator: LogLocator | MaxNLocator = MaxNLocator(
+                bins, steps=[1, 2, 2.5, 5, 10], integer=self.whole
+            )
             if self.log and high / low > 10:
-                locator = LogLocator(subs=(1, 3) if high / low < 100 else (1,), numticks=bins + 1)
+                locator = LogLocator(subs=(1, 3) if high / low < 100 else (1,), numticks=bins)
             ticks = {
                 value: _tick_text(value) for value in locator.tick_values(low, high) if low <= value <= high
             }

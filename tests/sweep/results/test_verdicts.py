@@ -49,8 +49,7 @@ def test_the_coverage_interval_is_wilsons_and_widens_with_groups():
 
 def test_with_no_luck_in_the_rows_the_interval_is_welchs_and_widens_with_the_methods():
     first, second = [1.0, 1.3, 0.9, 1.2], [2.0, 2.1, 1.2]
-    luck = [training_luck(side) for side in (first, second)]
-    of_means = [item | {"std": item["std"] / np.sqrt(item["degrees"] + 1)} for item in luck]
+    of_means = [training_luck(side, averaged=True) for side in (first, second)]
     rows = [scored(np.full(50, np.mean(side))) for side in (first, second)]
     for methods, level in ((2, 0.95), (5, 1 - 0.05 / 10)):
         found = paired_difference(*rows, "crps", of_means, methods)
@@ -132,7 +131,10 @@ def test_a_sweep_speaks_of_models_until_repeats_or_folds_show_the_luck_of_traini
     flags = {"method": "linear,mve", "trials": 1, "epochs": 2, "set": "lr=1e-4", "test_fraction": 0.4}
     summary = inline_sweep(**flags).summary
     alone = summary["methods"]["mve"]["versus_best"]
-    assert summary["verdict"][1] == "This linear model scores better on the test rows than the model of mve."
+    assert (
+        summary["verdict"][1]
+        == "This linear model scores better on the test rows than what this sweep trained for mve."
+    )
     assert "] (*)" in capsys.readouterr().err
 
     summary = inline_sweep(**flags, repeats=2).summary
