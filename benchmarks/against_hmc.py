@@ -13,7 +13,7 @@ from methods.core.predictive.base import Predictive
 from methods.core.rows import TrialData
 from methods.core.testing import as_trial_data, method_class
 from methods.core.training import Trainer
-from methods.running.trial import fit
+from methods.running.fitting import fit
 from search_spaces.catalog import all_methods
 
 NETWORK = {"width": 32, "depth": 1, "activation": "relu"}

@@ -57,7 +57,7 @@ class SubspacePosterior(nn.Module):
 
     def kl(self, prior_std: float) -> Tensor:
         second_moment = self.cholesky().square().sum() + self.mean.square().sum()
-        return second_moment / (2 * prior_std**2) - (self.log_scale - math.log(prior_std) + 0.5).sum()
+        return second_moment / (2 * prior_std**2) - ((self.log_scale.exp() / prior_std).log() + 0.5).sum()
 
     def weights(self, standard_normal: Tensor) -> Tensor:
         """[samples, rank] → [samples, weights]."""

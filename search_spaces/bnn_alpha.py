@@ -7,6 +7,8 @@ from search_spaces.space import Range, tunable
 class BnnAlphaConfig(BnnConfig):
     """A Bayesian neural network, by black-box α-divergence minimisation."""
 
+    batchable = True
+
     alpha: float = tunable(
         0.5,
         Range(0.05, 1.0),

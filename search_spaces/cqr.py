@@ -7,6 +7,8 @@ from search_spaces.space import Range, tunable
 class CqrConfig(QrConfig):
     """Conformalised quantile regression: intervals with a guarantee of coverage."""
 
+    batchable = True
+
     calibration_fraction: float = tunable(
         0.2,
         Range(0.2, 0.4),

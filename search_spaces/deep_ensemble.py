@@ -5,3 +5,5 @@ from search_spaces.shared import EnsembleConfig
 @register("deep_ensemble", "ensemble", spread="epistemic")
 class DeepEnsembleConfig(EnsembleConfig):
     """The disagreement of several mean networks, with no noise term."""
+
+    batchable = True

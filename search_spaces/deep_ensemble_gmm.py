@@ -6,5 +6,7 @@ from search_spaces.shared import BurnInConfig, EnsembleConfig
 class DeepEnsembleGmmConfig(EnsembleConfig, BurnInConfig):
     """A mixture of several mean-variance networks."""
 
+    batchable = True
+
     # With less, the variance overfits a small table and the intervals under-cover.
     weight_decay: float = BurnInConfig.retuned("weight_decay", 1e-3)

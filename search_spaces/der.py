@@ -9,6 +9,8 @@ from search_spaces.space import APPENDIX, Range, tunable
 class DerConfig(BurnInConfig):
     """Deep evidential regression: one network that predicts a Student t."""
 
+    batchable = True
+
     evidence_penalty: float = tunable(
         0.01, Range(1e-4, 0.1, log=True), "λ: how much a large error lowers the evidence ν.", ge=0
     )

@@ -11,6 +11,8 @@ MOST_DENSE_WEIGHTS = 2000
 class LaplaceConfig(PartlyStochasticConfig):
     """The Laplace approximation: a Gaussian posterior from the curvature at the trained weights."""
 
+    batchable = True
+
     hessian: Literal["kron", "diag", "full"] = tunable(
         "kron",
         Choices("kron", "diag", "full"),

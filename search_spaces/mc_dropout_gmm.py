@@ -5,3 +5,5 @@ from search_spaces.shared import BurnInConfig, DropoutConfig
 @register("mc_dropout_gmm", "Bayesian network")
 class McDropoutGmmConfig(DropoutConfig, BurnInConfig):
     """Dropout kept on at prediction, in a mean-variance network."""
+
+    batchable = True

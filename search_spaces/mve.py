@@ -6,5 +6,7 @@ from search_spaces.shared import BurnInConfig
 class MveConfig(BurnInConfig):
     """One network that predicts a mean and a variance."""
 
+    batchable = True
+
     # With less, the variance overfits a small table and the intervals under-cover.
     weight_decay: float = BurnInConfig.retuned("weight_decay", 1e-3)

@@ -11,6 +11,8 @@ from search_spaces.space import tunable
 class QrConfig(NetworkConfig):
     """Quantile regression: one network that predicts several quantiles, by the pinball loss."""
 
+    batchable = True
+
     quantiles: str = tunable(
         "0.05,0.1,0.25,0.5,0.75,0.9,0.95",
         None,

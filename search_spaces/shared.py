@@ -66,6 +66,9 @@ class NetworkConfig(GradientConfig):
         """Whether another network stands between the rows and the first hidden layer."""
         return bool(shape.image) or self.backbone not in PERCEPTRONS
 
+    def batches_on(self, shape: Shape) -> bool:
+        return super().batches_on(shape) and self.backbone in PERCEPTRONS
+
     def backbone_violation(self, shape: Shape) -> str | None:
         name = self.backbone
         if not shape.image and name not in (*PERCEPTRONS, *plug_in_names):

@@ -1,5 +1,6 @@
 """A hyperparameter: its default, search range, legal limits, meaning and source."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -120,6 +121,22 @@ class Config(BaseModel):
     reads_images: ClassVar[bool] = False
     # How the mean depends on the features, which decides the rules that can propagate their noise.
     function_class: ClassVar[FunctionClass] = "any"
+    # Whether its folds, and trials of one shape, may train as one batched model.
+    batchable: ClassVar[bool] = False
+
+    @classmethod
+    @functools.cache
+    def real_names(cls) -> tuple[str, ...]:
+        return tuple(name for name, field in cls.model_fields.items() if field.annotation is float)
+
+    @classmethod
+    @functools.cache
+    def shape_names(cls) -> tuple[str, ...]:
+        """The hyperparameters on which a cohort's trials agree. Training never reads `test_samples`."""
+        return tuple(name for name in cls.model_fields if name not in (*cls.real_names(), "test_samples"))
+
+    def batches_on(self, shape: Shape) -> bool:
+        return self.batchable and not shape.image
 
     @classmethod
     def hyperparameters(cls) -> dict[str, Hyperparameter]:

@@ -9,6 +9,8 @@ from search_spaces.space import Choices, Range, tunable
 class SubspaceConfig(SgdPathConfig):
     """Subspace inference: a posterior over the few directions in which SGD moves the weights most."""
 
+    batchable = True
+
     swag_share: float = SgdPathConfig.retuned("swag_share", 0.2, Choices(0.2))
     snapshots: int = SgdPathConfig.retuned("snapshots", 40, Choices(40))
     rank: int = tunable(10, Range(2, 20, log=True), "Principal directions of the snapshots to keep.", ge=1)

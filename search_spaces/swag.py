@@ -9,6 +9,8 @@ from search_spaces.space import APPENDIX, Choices, Range, Shape, tunable
 class SwagConfig(SgdPathConfig):
     """Stochastic weight averaging, Gaussian: a posterior from the path of SGD."""
 
+    batchable = True
+
     stochastic_layers: str = tunable(
         "all",
         Choices("all", "last"),

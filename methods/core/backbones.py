@@ -88,6 +88,8 @@ class Perceptron(nn.Module):
         self.activation = ACTIVATIONS[config.activation]
         self.residual = config.backbone == "residual_mlp"
         self.config, self.layers, self.dropout_rate = config, layers, dropout_rate
+        # In a cohort the rate is a tensor, on which no branch can depend.
+        self.drops = dropout_rate > 0
         for name, layer in zip(config.layer_names, layers, strict=True):
             self.add_module(name, layer)
 
@@ -95,7 +97,7 @@ class Perceptron(nn.Module):
         *hidden, head = self.layers
         for number, layer in enumerate(hidden):
             update = self.activation(_apply(layer, x, noise, samples))
-            if self.dropout_rate and noise is not None:
+            if self.drops and noise is not None:
                 kept = noise.row_uniform(samples, update.shape[-1]) >= self.dropout_rate
                 update = update * (kept.to(update.dtype) / (1 - self.dropout_rate))
             x = x + update if self.residual and number else update

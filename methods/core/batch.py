@@ -1,7 +1,9 @@
 """Rows as tensors on a device."""
 
 import math
-from dataclasses import dataclass
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -45,15 +47,35 @@ class Batch:
                 )
         return cls(**tensors)
 
+    @classmethod
+    def sharing(cls, rows: Rows, device: torch.device) -> "Batch":
+        """In float32. On a CPU, `x` is the rows' own memory, which a node's trials share."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            return cls.of(rows, device, copy=False)
+
+    @classmethod
+    def to_train_on(cls, rows: Rows, device: torch.device) -> "Batch":
+        """With weights whose mean is 1."""
+        batch = cls.sharing(rows, device)
+        return batch if batch.weight is None else replace(batch, weight=batch.weight / batch.weight.mean())
+
+    @classmethod
+    def join(cls, batches: Sequence["Batch"]) -> "Batch":
+        if len(batches) == 1:
+            return batches[0]
+        fields = [batch.fields() for batch in batches]
+        return cls(**{name: torch.cat([own[name] for own in fields]) for name in fields[0]})
+
     def __len__(self) -> int:
         return self.x.shape[-2]
 
-    def _tensors(self) -> dict[str, Tensor]:
+    def fields(self) -> dict[str, Tensor]:
         return {name: values for name, values in vars(self).items() if values is not None}
 
     def take(self, index: int | slice | Tensor) -> "Batch":
         """Index the first axis of every field. An `index` [models, rows] adds the model axis."""
-        return Batch(**{name: values[index] for name, values in self._tensors().items()})
+        return Batch(**{name: values[index] for name, values in self.fields().items()})
 
     def split(self, rows: int) -> list["Batch"]:
         return [self.take(slice(start, start + rows)) for start in range(0, len(self), rows)]
@@ -63,7 +85,7 @@ class Batch:
         return self.take(slice(None, None, math.ceil(len(self) / rows)))
 
     def double(self) -> "Batch":
-        tensors = self._tensors().items()
+        tensors = self.fields().items()
         return Batch(**{name: t.double() if t.is_floating_point() else t for name, t in tensors})
 
     @property

@@ -1,8 +1,8 @@
 """Checkpoints of a long trial, taken by the clock.
 
-A trial resumes by running `fit` again from its first line. Each stage that had ended is skipped, and leaves
-the state that it left then. The stage that was running goes on from its step. So a method needs no code for
-it, as long as all that a stage changes is in its `state_dict` or in `Stage.own_state`.
+A trial resumes by running each unfinished fold's `fit` again from its first line. A stage that had ended is
+skipped, and leaves the state that it left then. The one that was running goes on from its step. So a method
+needs no code for it, as long as all that a stage changes is in its `state_dict` or in `Stage.own_state`.
 """
 
 import contextlib
@@ -79,40 +79,73 @@ class Checkpoints:
         write: Callable[[bytes], None] = lambda _: None,
         last: bytes | None = None,
     ) -> None:
-        self._interval, self._write = interval, write
-        earlier: Snapshot = {"folds": [], "stages": [], "seconds": 0.0}
+        self.interval, self._write = interval, write
+        earlier: Snapshot = {"finished": {}, "running": {}, "seconds": 0.0}
         # A damaged checkpoint costs only the time that it would have saved.
         with contextlib.suppress(safetensors.SafetensorError, ValueError):
-            earlier = _decode(last) if last else earlier
-        self.resumed = bool(earlier["folds"] or earlier["stages"])
-        self.finished_folds: list[Snapshot] = earlier["folds"]
-        self._to_replay: list[Snapshot] = earlier["stages"]
-        self._finished_stages: list[Snapshot] = []
-        self._began = time.monotonic() - earlier["seconds"]
-        self._due = time.monotonic() + interval
+            earlier |= _decode(last) if last else {}
+        self.resumed = bool(earlier["finished"] or earlier["running"])
+        self.finished_folds = {int(fold): result for fold, result in earlier["finished"].items()}
+        self._folds = {
+            int(fold): FoldCheckpoints(self, stages) for fold, stages in earlier["running"].items()
+        }
+        self._seconds, self._share, self._since = earlier["seconds"], 1.0, time.monotonic()
+        self._due = self._since + interval
 
     @property
     def seconds(self) -> float:
-        """The trial's time so far, with that of earlier attempts."""
-        return time.monotonic() - self._began
+        """The trial's share of the time so far, with that of earlier attempts."""
+        return self._seconds + (time.monotonic() - self._since) * self._share
 
-    def resume_stage(self) -> Snapshot | None:
-        """Call this as each stage begins. It gives what was last kept of that stage, if anything."""
-        return self._to_replay.pop(0) if self._to_replay else None
+    def take_share(self, share: float) -> None:
+        """From now on, this much of the time is this trial's, and the rest its cohort's other trials'."""
+        if share != self._share:
+            self._seconds, self._share, self._since = self.seconds, share, time.monotonic()
 
-    def save_if_due(self, running_stage: Callable[[], Snapshot] | None = None) -> None:
+    def begin_fold(self, fold: int) -> "FoldCheckpoints":
+        """For a `fit` that starts now, and replays what any earlier one had done."""
+        self._folds[fold] = FoldCheckpoints(self, self._folds[fold].ended() if fold in self._folds else [])
+        return self._folds[fold]
+
+    def save_if_due(self) -> None:
         started = time.monotonic()
         if started < self._due:
             return
-        stages = [*self._finished_stages, running_stage()] if running_stage else self._finished_stages
-        self._write(_encode({"folds": self.finished_folds, "stages": stages, "seconds": self.seconds}))
+        running = {fold: checkpoints.stages() for fold, checkpoints in self._folds.items()}
+        saved = {"finished": self.finished_folds, "running": running, "seconds": self.seconds}
+        self._write(_encode(saved))
         cost = time.monotonic() - started
-        self._due = started + max(self._interval, cost / _MOST_SAVING_SHARE)
+        self._due = started + max(self.interval, cost / _MOST_SAVING_SHARE)
+
+    def finish_fold(self, fold: int, result: Snapshot) -> None:
+        self.finished_folds[fold] = result
+        del self._folds[fold]
+
+
+class FoldCheckpoints:
+    """The stages of one `fit`."""
+
+    def __init__(self, trial: Checkpoints, to_replay: list[Snapshot]) -> None:
+        self._trial, self._to_replay = trial, to_replay
+        self._finished: list[Snapshot] = []
+        self._running: Callable[[], Snapshot] | None = None
+
+    def ended(self) -> list[Snapshot]:
+        """What is kept without asking a running stage."""
+        return self._finished + self._to_replay
+
+    def stages(self) -> list[Snapshot]:
+        return [*self._finished, self._running()] if self._running else self.ended()
+
+    def resume_stage(self) -> Snapshot | None:
+        """What was last kept of the stage that begins now, if anything."""
+        return self._to_replay[0] if self._to_replay else None
+
+    def save_if_due(self, running_stage: Callable[[], Snapshot]) -> None:
+        self._running = running_stage
+        self._trial.save_if_due()
 
     def finish_stage(self, snapshot: Callable[[], Snapshot]) -> None:
-        if self._interval < math.inf:
-            self._finished_stages.append(snapshot())
-
-    def finish_fold(self, result: Snapshot) -> None:
-        self.finished_folds.append(result)
-        self._finished_stages = []
+        self._running, self._to_replay = None, self._to_replay[1:]
+        if self._trial.interval < math.inf:
+            self._finished.append(snapshot())

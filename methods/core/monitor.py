@@ -1,7 +1,10 @@
 """Validation during a stage: the curve, the best weights, patience and pruning."""
 
+import contextlib
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -10,15 +13,17 @@ from methods.core.batch import Batch
 from methods.core.checkpoints import Snapshot
 from methods.core.columns import ROWS_AT_ONCE
 from methods.core.metrics import INTERVAL_LEVEL, POINT_METRICS
-from methods.core.plan import History, Pruned, TrialPlan
+from methods.core.plan import History, TrialPlan
 from methods.core.predictive.base import Predictive
 from methods.core.predictive.labels import roughly_with_label_error
 from methods.core.predictive.units import in_units
-from methods.core.rows import TrialData
+from methods.core.rows import Rows, TrialData
 from methods.core.stage import BaseStage
 
 _MOST_ROWS = 2048
 _MOST_CHECKS = 60
+# In place of `test_samples`. All checks share their draws, so a few are enough to rank epochs.
+_SAMPLES = 16
 _PATIENCE = 0.3
 # The shares of a stage after which a trial may be pruned.
 _RUNGS = {"1/3": 1 / 3, "2/3": 2 / 3}
@@ -43,6 +48,8 @@ def _row_losses(metric: str, predictive: Predictive, y: Tensor) -> tuple[str, Te
 
 
 class Monitor:
+    """`trial_epochs` are those of all stages. `kept_scores` has each member's best score, or just one."""
+
     def __init__(
         self,
         method: nn.Module,
@@ -52,39 +59,99 @@ class Monitor:
         history: History,
         device: torch.device,
         pruning_thresholds: Callable[[], dict[str, float]],
+        trial_epochs: int,
     ) -> None:
-        self._pruning_thresholds = pruning_thresholds
-        self._method, self._stage = method, stage
+        self._pruning_thresholds, self.metric = pruning_thresholds, plan.metric
+        self._method, self._stage, self._val, self._device = method, stage, data.val, device
         self._plan, self._history, self._scale = plan, history, data.target_scale
-        rows = data.val.take(slice(None, None, math.ceil(len(data.val) / _MOST_ROWS)))
-        self._rows = Batch.of(rows, device)
-        self._y = torch.tensor(self._scale.to_units(rows.y), device=device)
-        self._interval = max(1, stage.epochs // _MOST_CHECKS)
+        self.row_count = math.ceil(len(data.val) / math.ceil(len(data.val) / _MOST_ROWS))
+        self._batchable = stage.config.batches_on(data.shape)
+        # The models of a cohort are checked together, though their stages differ in length.
+        shared_interval = math.ceil(trial_epochs / _MOST_CHECKS)
+        self._interval = shared_interval if self._batchable else max(1, stage.epochs // _MOST_CHECKS)
         self._best_score, self._best_epoch = math.inf, 0
-        self._kept_scores = torch.tensor(math.inf, device=device, dtype=torch.float64)
+        members = stage.members.count if stage.members else 1
+        self.kept_scores = torch.full((members,), math.inf, device=device, dtype=torch.float64)
         self._kept = {name: value.clone() for name, value in method.state_dict().items()}
 
     def snapshot(self) -> Snapshot:
         best = {"score": self._best_score, "epoch": self._best_epoch}
-        return {"best": best, "kept_scores": self._kept_scores, "kept": self._kept}
+        return {"best": best, "kept_scores": self.kept_scores, "kept": self._kept}
 
     def resume(self, snapshot: Snapshot) -> None:
         self._best_score, self._best_epoch = snapshot["best"]["score"], snapshot["best"]["epoch"]
-        self._kept_scores = snapshot["kept_scores"].to(self._kept_scores)
+        self.kept_scores = snapshot["kept_scores"].to(self.kept_scores)
         self._kept = {name: snapshot["kept"][name].to(value) for name, value in self._kept.items()}
 
     def is_due(self, epoch: int, last: int) -> bool:
         return epoch % self._interval == 0 or epoch == last
 
-    def check(self, epoch: int, agree: Callable[[Tensor], Tensor]) -> None:
-        """Score the validation rows. `agree` gives every worker the first one's value."""
-        self._method.eval()
-        metric, scores = self._score(self._predict)
-        scores = agree(scores)
-        members = self._stage.members
-        self._keep_best(agree(self._score(members.predict)[1]) if members else scores)
-        self._method.train()
-        score = float(scores)
+    def rows_from(self, val: Rows) -> Batch:
+        """Those that are scored, with `y` in the target's units."""
+        rows = val.take(slice(None, None, math.ceil(len(val) / _MOST_ROWS)))
+        y = torch.tensor(self._scale.to_units(rows.y), device=self._device)
+        return replace(Batch.of(rows, self._device), y=y)
+
+    @functools.cached_property
+    def _rows(self) -> Batch:
+        return self.rows_from(self._val)
+
+    @contextlib.contextmanager
+    def validating(self) -> Iterator[None]:
+        """In eval mode. Models that may be one cohort all predict with the same few draws."""
+        own = vars(self._method.eval())
+        earlier = {name: own[name] for name in ("seed", "config") if self._batchable and name in own}
+        if "seed" in earlier:
+            own["seed"] = 0
+        if hasattr(earlier.get("config"), "test_samples"):
+            own["config"] = own["config"].model_copy(update={"test_samples": _SAMPLES})
+        try:
+            yield
+        finally:
+            own.update(earlier)
+            self._method.train()
+
+    def row_losses(self, batch: Batch) -> tuple[str, Tensor]:
+        """The metric's name, and its terms [1 + members, rows]: the whole model's, and then each member's."""
+        stage = self._stage
+        assert stage.predict is not None
+
+        def losses(predictive: Predictive) -> tuple[str, Tensor]:
+            label = roughly_with_label_error(predictive, batch.y_std)
+            return _row_losses(self.metric, in_units(label, self._scale), batch.y)
+
+        metric, terms = losses(stage.predict(stage.predict_input(batch)))
+        if stage.members:
+            return metric, torch.cat([terms[None], losses(stage.members.predict(batch))[1]])
+        return metric, terms.expand(2, -1)
+
+    @staticmethod
+    def as_scores(metric: str, mean_losses: Tensor) -> Tensor:
+        return mean_losses.sqrt() if metric == "rmse" else mean_losses
+
+    @torch.no_grad()
+    def score(self) -> tuple[str, Tensor]:
+        """The metric's name, and its values [1 + members]."""
+        with self.validating():
+            chunks = [self.row_losses(batch) for batch in self._rows.split(ROWS_AT_ONCE)]
+        metric, terms, weight = chunks[0][0], torch.cat([terms for _, terms in chunks], -1), self._rows.weight
+        mean = terms.mean(-1) if weight is None else (terms * weight).sum(-1) / weight.sum()
+        return metric, self.as_scores(metric, mean)
+
+    def keep_best(self, scores: Tensor) -> None:
+        """`scores` is [members]."""
+        better = scores < self.kept_scores
+        self.kept_scores = torch.where(better, scores, self.kept_scores)
+        for name, value in self._method.state_dict().items():
+            mask = better.reshape(-1, *[1] * (value.dim() - 1)) if self._stage.members else better[0]
+            self._kept[name] = torch.where(mask, value, self._kept[name])
+
+    def kept_of(self, parameters: Sequence[Tensor]) -> list[Tensor]:
+        """The best values so far of these, for a cohort to read and to write."""
+        names = {id(value): name for name, value in self._method.named_parameters(remove_duplicate=False)}
+        return [self._kept[names[id(parameter)]] for parameter in parameters]
+
+    def note(self, epoch: int, metric: str, score: float) -> None:
         self._history.record(f"{self._stage.name}_val_{metric}", score)
         if score < self._best_score:
             self._best_score, self._best_epoch = score, epoch
@@ -93,42 +160,20 @@ class Monitor:
         patience = max(5, _PATIENCE * self._stage.epochs)
         return self._plan.early_stopping and epoch - self._best_epoch >= patience
 
-    def prune_if_behind(self, epoch: int, agree: Callable[[Tensor], Tensor]) -> None:
+    def rung_lost(self, epoch: int, agree: Callable[[float], float]) -> str | None:
+        """The rung at which it is now pruned, if any."""
         if not self._stage.prunable or not math.isfinite(self._best_score):
-            return
+            return None
         for label, share in _RUNGS.items():
             key = f"{self._stage.name}@{label}"
             if epoch >= share * self._stage.epochs and key not in self._history.rung_scores:
                 self._history.rung_scores[key] = self._best_score
-                threshold = self._kept_scores.new_tensor(self._pruning_thresholds().get(key, math.inf))
-                if self._plan.early_stopping and self._best_score > float(agree(threshold)):
-                    raise Pruned(key)
+                threshold = self._pruning_thresholds().get(key, math.inf)
+                if self._plan.early_stopping and self._best_score > agree(threshold):
+                    return key
+        return None
 
     def restore_best(self) -> None:
         # With no finite score there is no best epoch, and the last weights stay.
-        if self._kept_scores.isfinite().any():
+        if self.kept_scores.isfinite().any():
             self._method.load_state_dict(self._kept)
-
-    def _predict(self, batch: Batch) -> Predictive:
-        assert self._stage.predict is not None
-        return self._stage.predict(self._stage.predict_input(batch))
-
-    @torch.no_grad()
-    def _score(self, predict: Callable[[Batch], Predictive]) -> tuple[str, Tensor]:
-        """The metric's name, and its value: one number, or one for each member."""
-        losses, weight = [], self._rows.weight
-        for batch, y in zip(self._rows.split(ROWS_AT_ONCE), self._y.split(ROWS_AT_ONCE), strict=True):
-            label = roughly_with_label_error(predict(batch), batch.y_std)
-            metric, terms = _row_losses(self._plan.metric, in_units(label, self._scale), y)
-            losses.append(terms)
-        terms = torch.cat(losses, -1)
-        mean = terms.mean(-1) if weight is None else (terms * weight).sum(-1) / weight.sum()
-        return metric, mean.sqrt() if metric == "rmse" else mean
-
-    def _keep_best(self, scores: Tensor) -> None:
-        """`scores` is one number, or one for each member."""
-        better = scores < self._kept_scores
-        self._kept_scores = torch.where(better, scores, self._kept_scores)
-        for name, value in self._method.state_dict().items():
-            mask = better.reshape(-1, *[1] * (value.dim() - 1)) if better.dim() else better
-            self._kept[name] = torch.where(mask, value, self._kept[name])

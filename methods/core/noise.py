@@ -1,9 +1,14 @@
 """Where every random draw of a forward pass comes from."""
 
-from collections.abc import Callable
+import math
+import zlib
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+
+# The places in a table at which a draw may start. Tables are drawn in blocks of this size too.
+_TABLE_STARTS = 1 << 13
 
 
 class Noise:
@@ -21,17 +26,71 @@ class Noise:
     def _draw(self, sampler: Callable[..., Tensor], *shape: int) -> Tensor:
         return sampler(shape, generator=self.generator, device=self.generator.device, dtype=torch.float32)
 
+    def _draw_for_rows(self, sampler: Callable[..., Tensor], samples: int, width: int) -> Tensor:
+        return self._draw(sampler, samples, self._batch_rows, width)[:, self._rows]
+
     def shared_normal(self, samples: int, *shape: int) -> Tensor:
         """Standard normal [samples, *shape], the same for every row: for weights."""
         return self._draw(torch.randn, samples, *shape)
 
     def row_normal(self, samples: int, width: int) -> Tensor:
         """Standard normal [samples, rows, width]."""
-        return self._draw(torch.randn, samples, self._batch_rows, width)[:, self._rows]
+        return self._draw_for_rows(torch.randn, samples, width)
 
     def row_uniform(self, samples: int, width: int) -> Tensor:
         """Uniform on [0, 1), [samples, rows, width]."""
-        return self._draw(torch.rand, samples, self._batch_rows, width)[:, self._rows]
+        return self._draw_for_rows(torch.rand, samples, width)
+
+
+class TableNoise(Noise):
+    """Each draw of a step is a stretch of a table of its own, drawn once a stage (Salimans et al. 2017).
+
+    A step's draws are independent as ever, and cost nothing. The position decides where a stretch starts and
+    the seed what the table holds, so a cohort reads all its models' draws as one view.
+
+    Args:
+        tables: By the draw's number in the step. Given a `seed`, it fills them as they are needed.
+        position: The epoch and the step.
+    """
+
+    def __init__(
+        self,
+        tables: dict[int, Tensor],
+        seed: int | None,
+        device: torch.device,
+        position: tuple[int, int],
+        batch_rows: int,
+        rows: slice = slice(None),
+    ) -> None:
+        self._tables, self._seed, self._device, self._position = tables, seed, device, position
+        self._batch_rows, self._rows = batch_rows, rows
+        self._drawn: list[tuple[Callable[..., Tensor], int]] = []
+
+    def _draw(self, sampler: Callable[..., Tensor], *shape: int) -> Tensor:
+        number, size = len(self._drawn), math.prod(shape)
+        self._drawn.append((sampler, size))
+        if self._seed is not None and len(self._tables.get(number, ())) < size + _TABLE_STARTS:
+            self._tables[number] = self._table(self._seed, number).to(self._device)
+        start = zlib.crc32(repr((self._position, number)).encode()) % _TABLE_STARTS
+        return self._tables[number].narrow(0, start, size).view(shape)
+
+    def _draw_for_rows(self, sampler: Callable[..., Tensor], samples: int, width: int) -> Tensor:
+        """Row after row, so that rows which fill up a batch change no other's draws."""
+        return self._draw(sampler, self._batch_rows, samples, width).transpose(0, 1)[:, self._rows]
+
+    def _table(self, seed: int, number: int) -> Tensor:
+        """In blocks, so that a longer table begins with a shorter one."""
+        sampler, size = self._drawn[number]
+        generator = torch.Generator().manual_seed(zlib.crc32(repr((seed, number)).encode()))
+        blocks = range(math.ceil(size / _TABLE_STARTS) + 1)
+        return torch.cat([sampler(_TABLE_STARTS, generator=generator, dtype=torch.float32) for _ in blocks])
+
+    def tables_for(self, seeds: Sequence[int]) -> dict[int, Tensor]:
+        """What models with these seeds need for the draws made here, each [models, numbers]."""
+        return {
+            number: torch.stack([self._table(seed, number) for seed in seeds]).to(self._device)
+            for number in range(len(self._drawn))
+        }
 
 
 class PredictionNoise(Noise):

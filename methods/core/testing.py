@@ -20,9 +20,10 @@ from methods.core.metrics import Column, summarise
 from methods.core.plan import Outcome, TrialPlan
 from methods.core.rows import Rows, TrialData
 from methods.core.training import Trainer
+from methods.running.fitting import fit
 from methods.running.predicting import tabulate
 from methods.running.trainable import method_class
-from methods.running.trial import fit, run_trial
+from methods.running.trial import run_trial
 from search_spaces.catalog import all_methods
 from search_spaces.space import Choices, Config, Search, Shape
 from search_spaces.target import TargetScale

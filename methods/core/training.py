@@ -1,7 +1,5 @@
 """What a method's `fit` trains with."""
 
-import dataclasses
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,13 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from methods.core.batch import Batch
-from methods.core.checkpoints import Checkpoints, Snapshot, global_generator, restore_generator
+from methods.core.checkpoints import (
+    Checkpoints,
+    FoldCheckpoints,
+    Snapshot,
+    global_generator,
+    restore_generator,
+)
+from methods.core.learner import Learner
 from methods.core.monitor import Monitor
 from methods.core.plan import History, TrialPlan, default_epochs
 from methods.core.rows import Rows, TrialData
 from methods.core.stage import BaseStage
-
-_FOLD_SEED_STEP = 1_000_003
 
 
 class Trainer:
@@ -27,6 +30,7 @@ class Trainer:
         lightning_options: Gives each stage the Lightning strategy of a trial with several workers.
         checkpoints: Saves a long trial as it runs, and holds what an earlier attempt saved.
         latest_thresholds: Gives the pruning thresholds as they stand now, in place of the plan's.
+        meet: Trains a stage along with those of other models, and returns when it has ended.
     """
 
     def __init__(
@@ -35,25 +39,19 @@ class Trainer:
         train_rows: int,
         device: torch.device | str = "cpu",
         lightning_options: Callable[[], dict[str, Any]] = dict,
-        checkpoints: Checkpoints | None = None,
+        checkpoints: FoldCheckpoints | None = None,
         latest_thresholds: Callable[[], dict[str, float]] | None = None,
+        meet: Callable[[Learner], None] | None = None,
     ) -> None:
-        self.checkpoints = checkpoints or Checkpoints()
+        self.checkpoints = checkpoints or Checkpoints().begin_fold(0)
         self._thresholds = latest_thresholds or plan.pruning_thresholds.copy
         self.plan = plan
         self.epochs = plan.epochs or default_epochs(train_rows)
         self.device = torch.device(device)
         self.history = History()
-        self._lightning_options = lightning_options
-
-    def for_fold(self, fold: int) -> "Trainer":
-        """The first fold alone is pruned and recorded. Each later one has a seed of its own."""
-        if fold == 0:
-            return self
-        plan = dataclasses.replace(
-            self.plan, seed=self.plan.seed + fold * _FOLD_SEED_STEP, epochs=self.epochs, pruning_thresholds={}
-        )
-        return Trainer(plan, 0, self.device, self._lightning_options, self.checkpoints)
+        self._lightning_options, self._meet = lightning_options, meet
+        # Stages that were asked for, also those of no epochs.
+        self.stages = 0
 
     @property
     def epochs_left(self) -> int:
@@ -61,9 +59,7 @@ class Trainer:
 
     def batch(self, rows: Rows) -> Batch:
         """In float32 on the device. On a CPU, `x` is the rows' own memory, which a node's trials share."""
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            return Batch.of(rows, self.device, copy=False)
+        return Batch.sharing(rows, self.device)
 
     def tensors(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """Only x [rows, features] and y [rows], as a `Stage` gets them. Never write to them."""
@@ -72,6 +68,7 @@ class Trainer:
 
     def run(self, method: nn.Module, data: TrialData, stage: BaseStage) -> None:
         """Descend on `data.train`, and leave `method` in eval mode at its best epoch on `data.val`."""
+        self.stages += 1
         if stage.epochs > 0:
             # Before a checkpoint moves the count of epochs.
             seed = int(np.random.SeedSequence([self.plan.seed, self.history.epochs]).generate_state(1)[0])
@@ -89,19 +86,25 @@ class Trainer:
         # Lightning takes seconds to import, and prediction does not need it.
         from methods.core.descent import Descent
 
-        def before_step() -> None:
-            self.checkpoints.save_if_due(
-                lambda: self._snapshot(method, stage) | {"descent": descent.snapshot()}
-            )
+        # While it waits at a meeting, the global generator is another model's.
+        own = {"generator": global_generator(self.device).get_state()} if self._meet else {}
 
-        monitor = None
+        def save_if_due(descent: Callable[[], Snapshot]) -> None:
+            # The descent's comes first, because it brings a cohort's weights back to the method.
+            self.checkpoints.save_if_due(lambda: {"descent": descent()} | self._snapshot(method, stage) | own)
+
+        plan, history, device, monitor = self.plan, self.history, self.device, None
         if stage.predict:
-            monitor = Monitor(method, stage, data, self.plan, self.history, self.device, self._thresholds)
-        rows = self.batch(data.train)
-        descent = Descent(
-            method, stage, rows, seed, monitor, self.history, self.plan.precision, before_step, saved
+            monitor = Monitor(method, stage, data, plan, history, device, self._thresholds, self.epochs)
+        learner = Learner(
+            method, stage, data, device, seed, plan.precision, history, monitor, save_if_due, saved
         )
-        descent.run(self._lightning_options())
+        if self._meet:
+            self._meet(learner)
+        else:
+            Descent(learner).run(self._lightning_options())
+        if learner.verdict:
+            raise learner.verdict
         if monitor:
             monitor.restore_best()
 

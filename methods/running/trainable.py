@@ -9,8 +9,7 @@ from methods.core.devices import checked_gpu
 from methods.core.method import Method
 from methods.core.plan import TrialPlan
 from methods.core.rows import TrialData
-from methods.core.training import Trainer
-from methods.running.trial import cross_validate
+from methods.running.trial import run_trial
 from search_spaces.catalog import all_methods
 from search_spaces.space import Config
 
@@ -47,8 +46,10 @@ def make_trainable(method_class: type[Method], config_class: type[Config]) -> Tr
         )
         given = {key: settings.pop(key) for key in _PLAN_KEYS if key in settings}
         plan = TrialPlan(calibrate=wanted == "auto" and has_spread, **given)
-        trainer = Trainer(plan, len(data.train), device)
-        tune.report(_reported(cross_validate(method_class, config_class(**settings), data, trainer)[0]))
+        outcome = run_trial(method_class, config_class(**settings), data, plan, device)
+        if not outcome.val:
+            raise RuntimeError(outcome.error)
+        tune.report(_reported(outcome.val))
 
     made: Any = trainable
     made.method_class = method_class

@@ -1,95 +1,182 @@
-"""One trial: fit a configuration, and score it on the validation rows."""
+"""Runs a trial, or a cohort of them: which of their folds train together, and in what order."""
 
 import itertools
-import os
-import socket
-from collections.abc import Callable
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
-from methods.core.calibration.records import Calibration
-from methods.core.checkpoints import Checkpoints
 from methods.core.devices import outside_inference_mode
-from methods.core.encoding import fit_encoding
-from methods.core.likelihood import Likelihood
-from methods.core.method import Method, State
-from methods.core.metrics import as_loss, summarise
-from methods.core.plan import Diverged, FittedState, Outcome, Pruned, TrialPlan, default_epochs
+from methods.core.method import Method
+from methods.core.plan import Outcome, TrialPlan
 from methods.core.rows import TrialData
-from methods.core.training import Trainer
+from methods.running.fitting import Fold, Trial, fit
+from methods.running.meeting import Fit, meet
 from methods.running.validation import CalibratedValidation, RawValidation
-from search_spaces.space import Config
+from search_spaces.shared import NetworkConfig
+from search_spaces.space import Config, Shape
+
+# The numbers in one layer of all models together. More fall out of a CPU's cache, or fill a GPU.
+_MOST_ON_A_CPU, _MOST_ON_A_GPU = 1 << 19, 1 << 24
+# Each model may hold an encoded copy of its rows, and each member holds its order of them.
+_MOST_CELLS, _MOST_ORDERED = 1 << 25, 1 << 22
+# With this many trials that may be pruned, their first folds are a cohort, and the rest wait for its verdict.
+_PRUNED_FIRST = 4
 
 
-def _as_seen_by(config: Config, data: TrialData) -> TrialData:
-    """A method that ignores the features' stds does not get them."""
-    if config.input_std != "ignored":
-        return data
-    return replace(data, train=replace(data.train, x_std=None), val=replace(data.val, x_std=None), noisy=())
+def most_models(config: Config, shape: Shape, device: torch.device) -> int:
+    """That train as one."""
+    is_sharded = torch.distributed.is_available() and torch.distributed.is_initialized()
+    if is_sharded or not config.batches_on(shape):
+        return 1
+    members, width = getattr(config, "ensemble_size", 1), getattr(config, "width", 1)
+    inputs = config.most_inputs(shape) if isinstance(config, NetworkConfig) else shape.features
+    rows = min(getattr(config, "batch_size", 1), shape.rows)
+    numbers = members * getattr(config, "train_samples", 1) * width * max(rows, width, inputs)
+    room = _MOST_ON_A_CPU if device.type == "cpu" else _MOST_ON_A_GPU
+    by_rows = min(_MOST_CELLS // max(1, inputs), _MOST_ORDERED // members) // shape.rows
+    return max(1, min(room // numbers, by_rows))
 
 
-def fit(
-    method_class: type[Method], config: Config, data: TrialData, trainer: Trainer
-) -> tuple[Method, State]:
-    """The fitted method as it is restored for prediction, and the state that restores it."""
-    shape, seed = data.shape, trainer.plan.seed
-    if violation := config.constraint_violation(shape):
-        raise ValueError(violation)
-    encoding, data = fit_encoding(config.input_encoding, data, seed)
-    method = method_class.build(config, data.shape, seed).to(trainer.device)
-    for module in method.modules():
-        if isinstance(module, Likelihood):
-            module.check(data)
-    if data.images is not None:
-        method.show(data.images)
-        trainer.epochs = trainer.plan.epochs or default_epochs(shape.rows, images=True)
-    # For libraries that draw from the global generator.
-    with torch.random.fork_rng(devices=[trainer.device] if trainer.device.type == "cuda" else []):
-        torch.manual_seed(seed)
-        method.fit(_as_seen_by(config, data), trainer)
-    state = method.export_state() | (encoding.export() if encoding else {})
-    restored = method_class.restore(config, shape, seed, state, trainer.device)
-    if data.images is not None:
-        restored.show(data.images)
-    return restored, state
+class _Model(NamedTuple):
+    trial: Trial
+    fold: Fold
 
 
-class Validated(NamedTuple):
-    metrics: dict[str, float | None]
-    models: list[FittedState]
-    calibration: Calibration | None
+class _Run:
+    def __init__(
+        self,
+        method_class: type[Method],
+        trials: Sequence[Trial],
+        data: TrialData,
+        device: torch.device,
+        on_finish: Callable[[Trial], None],
+        lightning_options: Callable[[], dict[str, Any]],
+    ) -> None:
+        self._method_class, self._trials, self._data, self._device = method_class, trials, data, device
+        self._on_finish, self._lightning_options = on_finish, lightning_options
+        self._fold_count = 1 if data.folds is None else int(data.folds.max()) + 1 + (not data.averages_folds)
+        self._most = most_models(trials[0].config, data.shape, device)
+        self._validation = CalibratedValidation(data) if trials[0].plan.calibrate else RawValidation(data)
+        self._open = list(trials)
 
+    def run(self) -> None:
+        for folds in self._waves():
+            for trial, fold in itertools.product(self._trials, folds):
+                trial.shapes[fold.number] = fold.fitted.shape
+            waiting = [_Model(trial, fold) for trial in self._trials for fold in folds]
+            while waiting := [model for model in waiting if self._is_wanted(model)]:
+                # In parts of one size, because a small rest would batch badly.
+                parts = -(-len(waiting) // self._most)
+                models = waiting[: -(-len(waiting) // parts)]
+                if len(models) > 1:
+                    self._fit_together(models)
+                for model in filter(self._is_wanted, models):
+                    self._fit_alone(model)
 
-def cross_validate(method_class: type[Method], config: Config, data: TrialData, first: Trainer) -> Validated:
-    """The validation metrics and the model; with folds, the out-of-fold metrics and a model for each.
+    def _is_wanted(self, model: _Model) -> bool:
+        return model.trial in self._open and model.fold.number not in model.trial.checkpoints.finished_folds
 
-    Forward folds are followed by one more model, which predicts new rows.
-    """
-    checkpoints, models = first.checkpoints, []
-    finished = checkpoints.finished_folds
-    resumed_folds = len(finished)
-    validation = CalibratedValidation(data) if first.plan.calibrate else RawValidation(data)
-    for number, (fold, scored) in enumerate(itertools.zip_longest(data.fitted_splits(), data.cv_splits())):
-        trainer = first.for_fold(number)
-        if number < resumed_folds:
-            trainer.history.resume(finished[number]["history"])
+    def _waves(self) -> Iterator[list[Fold]]:
+        data = self._data
+        splits = itertools.zip_longest(data.fitted_splits(), data.cv_splits())
+        folds = (
+            Fold(number, fitted, scored.val if scored else None)
+            for number, (fitted, scored) in enumerate(splits)
+        )
+        if self._most == 1 or self._fold_count * (data.train.x.size + data.val.x.size) > _MOST_CELLS:
+            yield from ([fold] for fold in folds)
+            return
+        prunable = sum(trial.may_be_pruned for trial in self._trials)
+        if prunable >= _PRUNED_FIRST or (prunable and self._most < self._fold_count):
+            yield [next(folds)]
+        yield list(folds)
+
+    def _attend(self, trials: Sequence[Trial]) -> None:
+        """The time from now on is shared among these, which are named once for each model."""
+        counts = Counter(trials)
+        for trial in self._open:
+            trial.checkpoints.take_share(counts[trial] / max(1, len(trials)))
+
+    def _fit_alone(self, model: _Model) -> None:
+        trial, fold = model
+        self._attend([trial])
+        trainer = trial.trainer(fold.number, self._data, self._device, self._lightning_options)
+        try:
+            result = fit(self._method_class, trial.config, fold.fitted, trainer)
+        except Exception as error:
+            self._end(model, None, error)
         else:
-            if number > resumed_folds:
-                checkpoints.save_if_due()
-            method, state = fit(method_class, config, fold, trainer)
-            columns = validation.columns_of(method, scored.val) if scored else {}
-            checkpoints.finish_fold(
-                {"state": state, "columns": columns, "history": trainer.history.snapshot()}
-            )
-        models.append(FittedState(fold.shape, trainer.plan.seed, finished[number]["state"]))
-    columns, calibration = validation.finish([result["columns"] for result in finished if result["columns"]])
-    return Validated(summarise(columns, abstain_above=first.plan.abstain_above), models, calibration)
+            self._end(model, result, None)
+        if trial in self._open:
+            trial.checkpoints.save_if_due()
+
+    def _fit_together(self, models: list[_Model]) -> None:
+        fits = {
+            Fit(
+                partial(trial.trainer, fold.number, self._data, self._device, self._lightning_options),
+                partial(fit, self._method_class, trial.config, fold.fitted),
+            ): _Model(trial, fold)
+            for trial, fold in models
+        }
+
+        def on_end(ended: Fit) -> None:
+            result, ended.result = ended.result, None
+            self._end(fits[ended], result, ended.error)
+            for other, model in fits.items():
+                if model.trial not in self._open:
+                    other.abandon()
+
+        meet(
+            list(fits),
+            self._lightning_options,
+            on_end,
+            lambda some: self._attend([fits[f].trial for f in some]),
+        )
+
+    def _end(self, model: _Model, result: Any, error: BaseException | None) -> None:
+        trial, fold = model
+        if error is None:
+            try:
+                trial.finish_fold(fold, *result, self._validation)
+                if len(trial.checkpoints.finished_folds) < self._fold_count:
+                    return
+                trial.score(self._validation)
+            except Exception as scoring_error:
+                error = scoring_error
+        if isinstance(error, torch.AcceleratorError) or not isinstance(error, Exception | None):
+            # The CUDA context is spoilt, so this worker must be replaced; or the process is told to end.
+            raise error
+        trial.close(self._device, error)
+        self._open.remove(trial)
+        self._on_finish(trial)
 
 
 # This also turns gradients on, for a caller who has them off.
 @outside_inference_mode()
+def run_cohort(
+    method_class: type[Method],
+    trials: Sequence[Trial],
+    data: TrialData,
+    device: torch.device,
+    on_finish: Callable[[Trial], None] = lambda _: None,
+    lightning_options: Callable[[], dict[str, Any]] = dict,
+) -> None:
+    """Give each trial its outcome. A failure is one too, so that the others and the worker live on.
+
+    Args:
+        trials: Of one sweep. Those that differ in shape are right too, and only slower.
+        on_finish: Hears of each trial as soon as it has ended.
+    """
+    for trial in trials:
+        trial.checkpoints.take_share(0)
+    import methods.core.descent  # noqa: F401  Importing Lightning is not part of a trial's time.
+
+    _Run(method_class, trials, data, device, on_finish, lightning_options).run()
+
+
 def run_trial(
     method_class: type[Method],
     config: Config,
@@ -97,35 +184,9 @@ def run_trial(
     plan: TrialPlan,
     device: torch.device,
     lightning_options: Callable[[], dict[str, Any]] = dict,
-    checkpoints: Checkpoints | None = None,
-    latest_thresholds: Callable[[], dict[str, float]] | None = None,
+    **options: Any,
 ) -> Outcome:
-    """A failure is an outcome too, so that the worker lives on. The last three arguments are `Trainer`'s."""
-    import methods.core.descent  # noqa: F401  Importing Lightning is not part of a trial's time.
-
-    trainer = Trainer(plan, len(data.train), device, lightning_options, checkpoints, latest_thresholds)
-    outcome = Outcome(
-        "complete",
-        history=trainer.history,
-        node=socket.gethostname(),
-        process=os.getpid(),
-        device=str(device),
-    )
-    try:
-        outcome.val, models, outcome.calibration = cross_validate(method_class, config, data, trainer)
-        score = outcome.val[plan.metric]
-        if score is None or outcome.val["rmse"] is None:
-            raise Diverged(f"the validation {plan.metric} is not finite")
-        if plan.score_to_beat is None or as_loss(plan.metric, score) <= plan.score_to_beat:
-            outcome.models = models
-    except Pruned:
-        outcome.state = "pruned"
-    except torch.AcceleratorError:
-        # The CUDA context is spoilt, so this worker must be replaced.
-        raise
-    except Exception as error:
-        outcome.state, outcome.error = "failed", f"{type(error).__name__}: {error}".strip(": ")
-        outcome.out_of_gpu_memory = isinstance(error, torch.OutOfMemoryError)
-    outcome.history.name_final_curve()
-    outcome.seconds = trainer.checkpoints.seconds
-    return outcome
+    """A cohort of one. `options` are a `Trial`'s."""
+    trial = Trial(config, plan, **options)
+    run_cohort(method_class, [trial], data, device, lightning_options=lightning_options)
+    return trial.outcome

@@ -124,8 +124,8 @@ def run_job(
         plan,
         device,
         lightning_options,
-        checkpoints,
-        latest_thresholds if job["prunable"] else None,
+        checkpoints=checkpoints,
+        latest_thresholds=latest_thresholds if job["prunable"] else None,
     )
     outcome.device = device_name
     if device.type == "cuda":

@@ -6,7 +6,7 @@ from methods.core.plan import TrialPlan
 from methods.core.testing import MethodContract, as_trial_data
 from methods.core.training import Trainer
 from methods.hmc import Hmc
-from methods.running.trial import fit
+from methods.running.fitting import fit
 from search_spaces.hmc import MOST_ROWS, HmcConfig
 from search_spaces.space import ImageShape, Shape
 

@@ -1,7 +1,5 @@
 """Mean-field Gaussian weights, held by bayesian-torch's layers."""
 
-import math
-
 import torch
 from bayesian_torch.layers import LinearFlipout, LinearReparameterization
 from torch import Tensor, nn
@@ -30,6 +28,8 @@ class VariationalLinear(SampledLayer):
             prior_variance=config.prior_std,  # Despite its name, a standard deviation.
             posterior_rho_init=config.rho_init,
         )
+        # It keeps this in a tuple, on which the models of a cohort would have to agree.
+        self.posterior.posterior_rho_init = config.rho_init
         # Its own first means have std 0.1 whatever the fan-in.
         start = nn.Linear(inputs, outputs)
         with torch.no_grad():
@@ -84,18 +84,19 @@ class VariationalNetwork(Network):
         rhos = [t.flatten() for layer in self.posteriors for t in (layer.rho_weight, layer.rho_bias)]
         return torch.cat(means), functional.softplus(torch.cat(rhos))
 
+    def _kl_terms(self) -> Tensor:
+        """Each weight's KL(q ‖ prior)."""
+        (means, stds), config = self._joined(), self.config
+        ratios, gaps = stds / config.prior_std, (means - config.prior_mean) / config.prior_std
+        return 0.5 * (torch.addcmul(gaps.square(), ratios, ratios) - 1) - ratios.log()
+
     def kl(self) -> Tensor:
         """KL(q ‖ prior), summed over every stochastic weight."""
-        (means, stds), first = self._joined(), self.posteriors[0]
-        # bayesian-torch returns the mean over weights.
-        return first.kl_div(means, stds, first.prior_bias_mu[0], first.prior_bias_sigma[0]) * len(means)
+        return self._kl_terms().sum()
 
     def _summed_mean_kls(self) -> Tensor:
         """The sum of the layers' `kl_loss`."""
-        (means, stds), config = self._joined(), self.config
-        squares = torch.addcmul((means - config.prior_mean).square(), stds, stds)
-        terms = torch.add(-stds.log(), squares, alpha=0.5 / config.prior_std**2)
-        return terms @ self.shares + 2 * len(self.posteriors) * (math.log(config.prior_std) - 0.5)
+        return self._kl_terms() @ self.shares
 
     def penalty(self, train_rows: int) -> Tensor:
         """The weighted KL term that is added to the mean NLL."""

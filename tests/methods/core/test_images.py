@@ -15,7 +15,7 @@ from methods.core.rows import Rows
 from methods.core.testing import KnownProblem, as_trial_data, fit_method, method_class
 from methods.core.training import Trainer
 from methods.core.trunks import build_trunk
-from methods.running.trial import fit
+from methods.running.fitting import fit
 from search_spaces import backbones
 from search_spaces.catalog import all_methods
 from search_spaces.mve import MveConfig
