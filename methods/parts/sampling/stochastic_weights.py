@@ -1,5 +1,7 @@
 """The weights of a network's stochastic layers, as one vector."""
 
+from operator import attrgetter
+
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
@@ -17,7 +19,7 @@ class StochasticWeights:
         self._names += [f"{layer}.{part}" for layer in layer_names for part in ("weight", "bias")]
 
     def parameters(self) -> list[nn.Parameter]:
-        return [self._network.get_parameter(name) for name in self._names]
+        return [attrgetter(name)(self._network) for name in self._names]
 
     def vector(self) -> Tensor:
         return parameters_to_vector(self.parameters()).detach()

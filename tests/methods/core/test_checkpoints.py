@@ -38,7 +38,8 @@ def assert_resumes_exactly(method, config, data, interval=4, plan=PLAN):
         resumed = run_trial(method, config, data, plan, CPU, checkpoints=again)
         assert (resumed.error, resumed.val, resumed.history) == (None, whole.val, whole.history)
         assert resumed.calibration == whole.calibration
-        assert len(later) <= len(saved) - position, "it began again"
+        # Each fold of a step looks at the clock.
+        assert len(later) < len(saved) - position + len(whole.models), "it began again"
         for model, expected in zip(resumed.models, whole.models, strict=True):
             assert (model.shape, model.seed) == (expected.shape, expected.seed)
             np.testing.assert_equal(model.state, expected.state)
