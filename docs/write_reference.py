@@ -50,12 +50,13 @@ def _entry(name: str, item: Callable[..., Any], depth: int) -> list[str]:
     is_error = inspect.isclass(item) and issubclass(item, Exception)
     arguments = [] if is_error else inspect.signature(item).parameters.values()
     bare = [argument.replace(annotation=argument.empty) for argument in arguments if argument.name != "self"]
-    call = "" if is_error or item is sweep.Model else inspect.Signature(bare)
+    call = "" if is_error or item in (sweep.Model, sweep.TargetModels) else inspect.Signature(bare)
     return ["", f"{'#' * depth} {name}", "", f"`{name}{call}`", "", inspect.getdoc(item) or ""]
 
 
 def python() -> str:
     members = {
+        sweep.TargetModels: ("predict", "save"),
         sweep.Model: ("predict", "sample", "score", "check", "recalibrate", "suggest", "save"),
         sweep.UQRegressor: ("fit", "predict", "predict_interval"),
     }

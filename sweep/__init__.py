@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sweep.common.plugins import register_data
     from sweep.data.build import load_data
     from sweep.models.model import Model
+    from sweep.models.several_targets import TargetModels
     from sweep.results.loading import load_model
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Model",
     "Result",
     "SweepError",
+    "TargetModels",
     "UQRegressor",
     "fit",
     "load_data",
@@ -33,6 +35,7 @@ _HOMES = {
     "Model": "models.model",
     "Result": "api.running",
     "SweepError": "common.errors",
+    "TargetModels": "models.several_targets",
     "UQRegressor": "api.estimator",
     "fit": "api.fitting",
     "load_data": "data.build",

@@ -11,10 +11,11 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from sweep.api.fitting import fit
+from sweep.models.several_targets import TargetModels
 from sweep.tables.limits import check_size
 
 # Features are named by their position where X does not name them, so these names are free.
-_TARGET, _GROUP = "uqsweep target", "uqsweep group"
+_TARGET, _GROUP, _WEIGHT = "uqsweep target", "uqsweep group", "uqsweep sample_weight"
 
 
 class UQRegressor(RegressorMixin, BaseEstimator):
@@ -22,7 +23,7 @@ class UQRegressor(RegressorMixin, BaseEstimator):
 
     `hyperparameters` pins values by name. With one trial the rest are the method's defaults, and more
     `trials` tune them. `calibrate`, `conformal`, `folds` and `time` are the flags of `launch`.
-    After `fit`, `model_` is a `sweep.Model`.
+    After `fit`, `model_` is a `sweep.Model`, or for a `y` of several columns a `sweep.TargetModels`.
     """
 
     # Pickles name the public class, so that they outlive any move of this file.
@@ -57,7 +58,7 @@ class UQRegressor(RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
         return tags
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
@@ -90,18 +91,31 @@ class UQRegressor(RegressorMixin, BaseEstimator):
             return int(check_random_state(state).randint(2**31))
         return state
 
-    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Rows of one of `groups` stay together when validation rows are cut."""
-        check_consistent_length(X, y, groups)
-        frame = self._frame(X, reset=True)
-        extra = {_TARGET: column_or_1d(y, warn=True)}
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Rows of one of `groups` stay together when validation rows are cut. `sample_weight` is --weight."""
+        check_consistent_length(X, y, groups, sample_weight)
+        frame, y = self._frame(X, reset=True), np.asarray(y)
+        if y.ndim == 2 and y.shape[1] > 1:
+            targets = {f"{_TARGET} {at}": column for at, column in enumerate(y.T)}
+        else:
+            targets = {_TARGET: column_or_1d(y, warn=True)}
+        extra = dict(targets)
         if groups is not None:
             extra[_GROUP] = np.asarray(groups)
+        if sample_weight is not None:
+            extra[_WEIGHT] = column_or_1d(sample_weight, input_name="sample_weight")
         self.model_ = fit(
             self.method,
             frame.assign(**extra),
             device=self.device,
-            target=_TARGET,
+            target=list(targets),
+            weight=None if sample_weight is None else _WEIGHT,
             features=list(frame.columns),
             group=None if groups is None else _GROUP,
             set=self.hyperparameters,
@@ -116,25 +130,34 @@ class UQRegressor(RegressorMixin, BaseEstimator):
         )
         return self
 
-    def _predictions(self, X: ArrayLike, level: float = 0.9) -> pd.DataFrame:
+    def _predictions(self, X: ArrayLike, level: float) -> dict[str, NDArray[np.float64]]:
+        """`mean` and `std` [rows, (targets)], and `interval` [rows, (targets,) 2]."""
         check_is_fitted(self)
-        return self.model_.predict(self._frame(X, reset=False), level)
+        frame, model = self._frame(X, reset=False), self.model_
+        models = list(model.values()) if isinstance(model, TargetModels) else [model]
+        columns = [own.predict(frame, level)[["mean", "std", "lower", "upper"]] for own in models]
+        values = np.stack(columns, 1) if len(models) > 1 else columns[0].to_numpy()
+        return {
+            "mean": values[..., 0].copy(),
+            "std": values[..., 1].copy(),
+            "interval": values[..., 2:].copy(),
+        }
 
     def predict(
         self, X: ArrayLike, return_std: bool = False, return_interval: float | None = None
     ) -> NDArray[np.float64] | tuple[NDArray[np.float64], ...]:
         """The mean. `return_std` adds the std, and a level as `return_interval` adds its [rows, 2] bounds.
 
-        A Pipeline passes both keywords on.
+        Several targets add an axis after the rows. A Pipeline passes both keywords on.
         """
         columns = self._predictions(X, 0.9 if return_interval is None else return_interval)
-        results = [columns["mean"].to_numpy(copy=True)]
+        results = [columns["mean"]]
         if return_std:
-            results.append(columns["std"].to_numpy(copy=True))
+            results.append(columns["std"])
         if return_interval is not None:
-            results.append(columns[["lower", "upper"]].to_numpy(copy=True))
+            results.append(columns["interval"])
         return tuple(results) if len(results) > 1 else results[0]
 
     def predict_interval(self, X: ArrayLike, level: float = 0.9) -> NDArray[np.float64]:
         """The central interval of `level`, [rows, 2]."""
-        return self._predictions(X, level)[["lower", "upper"]].to_numpy(copy=True)
+        return self._predictions(X, level)["interval"]

@@ -12,10 +12,13 @@ import torch
 from sweep.common.errors import InputError, SweepError, warn_of
 from sweep.data.images import with_images
 from sweep.data.options import DataOptions
+from sweep.data.roles import SeveralTargets
 from sweep.models.model import Model
 from sweep.models.saved_model import SavedModel
+from sweep.models.several_targets import TargetModels
 from sweep.planning.options import LaunchOptions
 from sweep.planning.plan import Plan, draft_plan
+from sweep.planning.several_targets import options_by_target
 from sweep.results.calibrating import with_conformal
 from sweep.results.ledger import MemoryLedger
 from sweep.tuning.in_process import InProcessExecutor
@@ -61,7 +64,9 @@ def _best_model(plan: Plan, device: str) -> SavedModel:
     return best[name]
 
 
-def fit(method: str, data: str | Path | pd.DataFrame, *, device: str = "cpu", **flags: Any) -> Model:
+def fit(
+    method: str, data: str | Path | pd.DataFrame, *, device: str = "cpu", **flags: Any
+) -> Model | TargetModels:
     """Fit one method's defaults here, with no Ray or MLflow. More `trials` tune it, one after another.
 
     The keywords are those of `run` that concern the data, the training and the search.
@@ -69,9 +74,22 @@ def fit(method: str, data: str | Path | pd.DataFrame, *, device: str = "cpu", **
     options = LaunchOptions.from_keywords({"trials": 1} | flags | {"method": method, "data": data})
     if others := sorted(options.model_fields_set - _FLAGS):
         raise InputError(f"fit takes no {others[0]}, because it runs no sweep. Use sweep.run.")
-    plan = _plan_without_test_rows(options.completed())
+    options = options.completed()
+    try:
+        plan = _plan_without_test_rows(options)
+    except SeveralTargets as several:
+        by_target = options_by_target(options, several.names)
+    else:
+        return _fit_plan(plan, device)
+    plans = {target: _plan_without_test_rows(own) for target, own in by_target.items()}
+    return TargetModels({target: _fit_plan(plan, device) for target, plan in plans.items()})
+
+
+def _fit_plan(plan: Plan, device: str) -> Model:
     if len(plan.spaces) != 1:
-        raise InputError(f"fit takes one method, not {method!r}. sweep.run compares several.")
+        raise InputError(
+            f"fit takes one method, not {','.join(plan.as_given.method)!r}. sweep.run compares several."
+        )
     warn_of(plan.dataset.notes)
     with _float32_by_default():
         saved = _best_model(plan, device)

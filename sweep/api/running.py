@@ -10,8 +10,10 @@ from typing import Any
 import pandas as pd
 
 from sweep.api.driver import run_sweep
+from sweep.api.several_targets import plan_targets
 from sweep.common.errors import InputError, SweepError
 from sweep.data.images import check_images
+from sweep.data.roles import SeveralTargets
 from sweep.planning.options import LaunchOptions
 from sweep.planning.plan import Plan, draft_plan
 from sweep.results.folder import cache_images, choose_folder, defaults_in, take_over_from_job
@@ -20,6 +22,7 @@ from sweep.results.migration import FORMAT_1_DEFAULTS
 from sweep.results.mirror import Mirror, mirror_for
 from sweep.results.ray_job import lasting, lasting_root, name_in_job, with_lasting_stores
 from sweep.results.summary import leaderboard
+from sweep.tuning.ray_executor import one_ray_start
 from sweep.views.terminal.leaderboard import show_results
 from sweep.views.terminal.plan import show_plan
 from sweep.views.terminal.screen import Screen
@@ -27,14 +30,20 @@ from sweep.views.terminal.screen import Screen
 
 @dataclass(frozen=True)
 class Result:
-    """`summary` is the content of summary.json in `folder`. After a dry run it holds only `data`."""
+    """`summary` is the content of summary.json in `folder`. After a dry run it holds only `data`.
+
+    With several targets it holds only `targets`, which has each one's.
+    """
 
     summary: dict[str, Any]
     folder: Path
 
     @property
     def leaderboard(self) -> pd.DataFrame:
-        """A row for each method that has a model, the winner first."""
+        """A row for each method that has a model, the winner first. Several targets follow in turn."""
+        if "targets" in self.summary:
+            boards = {target: leaderboard(own) for target, own in self.summary["targets"].items()}
+            return pd.concat(boards, names=["target"]).reset_index("target").reset_index(drop=True)
         return leaderboard(self.summary)
 
 
@@ -67,7 +76,21 @@ def _first_plan(options: LaunchOptions) -> Plan:
 
 
 def execute(options: LaunchOptions, screen: Screen) -> Result:
-    plan = with_lasting_stores(_first_plan(options))
+    try:
+        plan = _first_plan(options)
+    except SeveralTargets as several:
+        targets = several.names
+    else:
+        return _execute_plan(plan, screen)
+    folder, plans = plan_targets(options, targets)
+    with one_ray_start():
+        summaries = {target: _execute_plan(plans.pop(target), screen).summary for target in targets}
+    screen.show(f"All {len(targets)} targets: {folder}")
+    return Result({"targets": summaries}, folder)
+
+
+def _execute_plan(plan: Plan, screen: Screen) -> Result:
+    plan, options = with_lasting_stores(plan), plan.options
     folder = choose_folder(plan)
     if not options.dry_run:
         take_over_from_job(plan, folder)

@@ -3,7 +3,7 @@
 import json
 import shlex
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -38,5 +38,8 @@ def launch(*, options: Annotated[LaunchOptions | None, Parameter(name="*")] = No
         return 130
     if options.as_json:
         print(json.dumps(summary, indent=2))
-    all_have_results = all(method["best"] for method in summary.get("methods", {}).values())
-    return 0 if all_have_results and not summary.get("errors") else 1
+    return 0 if all(map(_has_succeeded, summary.get("targets", {"": summary}).values())) else 1
+
+
+def _has_succeeded(summary: dict[str, Any]) -> bool:
+    return all(method["best"] for method in summary.get("methods", {}).values()) and not summary.get("errors")

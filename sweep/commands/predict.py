@@ -40,7 +40,7 @@ def predict(
       uqsweep predict sweeps/storms-wind --data new.csv --output predictions.csv
 
     Args:
-        folder: A sweep's folder, or a model's.
+        folder: A sweep's folder, or a model's. Several targets give `<target>_mean` and so on.
         data: The table. Its features are matched by name.
         output: The file to write: .csv, .tsv, .csv.gz, .parquet or .xlsx.
         method: Use this method's tuned model. Default: the refit if there is one, or else the winner.
@@ -57,8 +57,9 @@ def predict(
     from sweep.data.sources import read_source, stream_source
     from sweep.models.adapting import read_adaptation
     from sweep.models.request import PredictionRequest, side_by_side
+    from sweep.models.several_targets import by_target
     from sweep.models.uncertain_inputs import NoiseRequest, plan_noise
-    from sweep.results.loading import read_model
+    from sweep.results.loading import read_models
     from sweep.tables.write import check_format, write_table
     from sweep.views.terminal.screen import Screen
 
@@ -69,30 +70,35 @@ def predict(
         from sweep.common.plugins import load_plugins
 
         load_plugins(plugin)
-    saved = read_model(folder, method)
-    options = RowsToPredict.of(reading or ReadOptions(), saved.encoder.missing)
-    source = data, options, saved.encoder.feature_names
-    can_stream = saved.encoder.rows_are_independent and not adapt
+    each_saved = read_models(folder, method)
+    # Several targets' models were launched with the same flags.
+    encoder = each_saved[0].encoder
+    options = RowsToPredict.of(reading or ReadOptions(), encoder.missing)
+    source = data, options, encoder.feature_names
+    can_stream = encoder.rows_are_independent and not adapt
     chunks = stream_source(*source) if can_stream else iter([read_source(*source)])
     first = next(chunks)
     output_file(output, [first.path] if first.path else [])
     # Finds a missing column or a bad cell before the wait for torch.
-    noise = plan_noise(saved, first, NoiseRequest(input_std, propagation))
-    noise.encoder.transform(first)
-    adaptation = read_adaptation(saved, first, adapt, time)
+    noises = [plan_noise(saved, first, NoiseRequest(input_std, propagation)) for saved in each_saved]
+    for noise in noises:
+        noise.encoder.transform(first)
+    adaptations = [read_adaptation(saved, first, adapt, time) for saved in each_saved]
 
     from sweep.models.model import Model
 
     screen, counts = Screen(keep_stdout_clean=is_standard_output(destination)), Counter[str]()
 
     def predicted_chunks() -> Iterator["pd.DataFrame"]:
-        model = Model(saved)
+        models = [Model(saved) for saved in each_saved]
         for chunk in chain([first], chunks):
-            if saved.encoder.image and destination.exists():
-                output_file(output, [file.path for file in saved.encoder.image.bank(chunk).frames.files])
-            predictions = model.answer(chunk, request, noise)
-            if adaptation:
-                predictions = adaptation.applied(predictions, level)
+            if encoder.image and destination.exists():
+                output_file(output, [file.path for file in encoder.image.bank(chunk).frames.files])
+            answers = {}
+            for model, noise, adaptation in zip(models, noises, adaptations, strict=True):
+                answer = model.answer(chunk, request, noise)
+                answers[model.target] = adaptation.applied(answer, level) if adaptation else answer
+            predictions = by_target(answers)
             counts.update(rows=len(predictions), outside=int(predictions["outside_training"].sum()))
             # A method may warn about each batch.
             caught[:] = {(item.category, str(item.message)): item for item in caught}.values()
@@ -103,7 +109,8 @@ def predict(
     screen.pass_on(caught)
     for note in first.notes:
         screen.say(note)
-    screen.show(f"Wrote {counts['rows']:,} predictions of {saved.target} by {saved.method} to {output}.")
+    what = ", and of ".join(f"{saved.target} by {saved.method}" for saved in each_saved)
+    screen.show(f"Wrote {counts['rows']:,} predictions of {what} to {output}.")
     outside = counts["outside"]
     if outside:
         screen.warn(

@@ -1,10 +1,12 @@
 """`uqsweep report`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from sweep.common.errors import InputError, SweepError
 from sweep.common.files import local_path
 from sweep.common.flags import MAIN, flag
+from sweep.common.target_folders import target_folders
 
 
 def report(folder: Annotated[str, flag(MAIN)], /) -> None:
@@ -14,11 +16,17 @@ def report(folder: Annotated[str, flag(MAIN)], /) -> None:
       uqsweep report sweeps/storms-wind
 
     Args:
-        folder: The sweep's folder.
+        folder: The sweep's folder, or that of several targets.
     """
+    path = local_path(folder)
+    for own in target_folders(path).values() or [path]:
+        _report_sweep(own)
+
+
+def _report_sweep(folder: Path) -> None:
     from sweep.results.ledger import Ledger
 
-    ledger = Ledger.read(local_path(folder))
+    ledger = Ledger.read(folder)
     if not ledger.settings:
         raise InputError(f"The sweep in {folder} has recorded nothing yet. Launch it, then try again.")
 

@@ -14,6 +14,8 @@ def score(
     /,
     *,
     target: Annotated[str, flag(MAIN, "COL")] = "y",
+    weight: Annotated[str | None, flag(MAIN, "COL")] = None,
+    target_std: Annotated[str | None, flag(MAIN, "STD", allow_leading_hyphen=True)] = None,
     level: Annotated[float, flag(MAIN, "P")] = 0.9,
     as_json: Annotated[bool, flag(MAIN, name="--json")] = False,
     reading: Annotated[ReadOptions | None, Parameter(name="*")] = None,
@@ -27,6 +29,8 @@ def score(
     Args:
         file: True values beside mean and std, or lower and upper, or all four. A split column is optional.
         target: The column of true values.
+        weight: How much each row counts. Default: equally, or in a sweep's predictions.csv as in the sweep.
+        target_std: Each label's known error, as a column or one number. It is added to the predictions.
         level: The probability that the intervals should hold.
         as_json: Print only JSON on standard output.
     """
@@ -38,7 +42,7 @@ def score(
 
     check_probability(level, "--level")
     table = read_source(file, reading or ReadOptions(), expected_columns(target))
-    scores = score_table(table, target, level)
+    scores = score_table(table, target, level, weight, target_std)
     screen = Screen(keep_stdout_clean=as_json)
     for note in table.notes:
         screen.say(note)

@@ -10,6 +10,7 @@ from sweep.common.files import local_path
 
 LEDGER, SLICES, REFIT = "ledger.jsonl", "slices.parquet", "refit"
 TOP_FILES = ("summary.json", "trials.csv", "report.html")
+TARGETS = "uqsweep-targets.json"
 CHECKPOINTS = ".checkpoints"
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
 PREDICTIONS, ROW_SCORES = "predictions.csv", "row_scores.parquet"
@@ -61,6 +62,8 @@ def _why_kept(path: Path, inputs: Iterable[str | Path]) -> str | None:
         return f"belongs to the sweep in {sweep}"
     if target.name in MODEL_FILES and _is_model(target.parent):
         return f"belongs to the model in {target.parent}"
+    if target.name == TARGETS and target.exists():
+        return f"lists the targets in {target.parent}"
     if _is_database(target):
         return "is a database"
     return "is read-only" if path.exists() and not os.access(path, os.W_OK) else None

@@ -29,19 +29,19 @@ _OF_ONE_COLUMN = ("split_column", "image_column", "frame_order", "weight", "seri
 class SeveralTargets(InputError):
     """A `Dataset` has one target. A caller that takes several catches this, and asks for each of `names`."""
 
-    def __init__(self, given: str, names: list[str]) -> None:
-        super().__init__(f"Name one column as the target here, not {given!r}.")
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(f"Name one column as the target here, not {len(names)}.")
         self.names = names
 
 
 def resolve_names(table: Table, options: DataOptions, built_in: BuiltIn | None) -> DataOptions:
     """The options with each column under its name in the table, and a built-in set's roles filled in."""
     target = options.target or (built_in and built_in.target)
-    if not target:
+    targets = columns_of(table, target or None)
+    if not targets:
         raise InputError(f"Name the column to predict with --target. {suggest('', table.columns)}")
-    targets = _columns(table, [target])
-    if len(targets) != 1:
-        raise SeveralTargets(target, targets)
+    if len(targets) > 1:
+        raise SeveralTargets(targets)
     group = built_in.group if built_in and options.group is None and not options.series else options.group
     single = {flag: getattr(options, flag) for flag in _OF_ONE_COLUMN}
     found = {flag: table.find(name) if name else None for flag, name in single.items()}
@@ -79,7 +79,7 @@ def _check_one_role(roles: dict[str, str], given: Mapping[str, Sequence[Any]]) -
 
 
 def columns_of(table: Table, entry: str | None) -> list[str]:
-    """The columns of --group or --time."""
+    """The columns of --target, --group or --time."""
     return _columns(table, [entry or ""])
 
 

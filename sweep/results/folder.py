@@ -16,6 +16,7 @@ import filelock
 from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, SweepError
 from sweep.common.files import local_path
+from sweep.common.own_files import TARGETS
 from sweep.data.images import with_images
 from sweep.images.prepare import CACHE
 from sweep.planning.plan import Plan
@@ -67,10 +68,12 @@ def defaults_in(folder: Path, plan: Plan) -> dict[str, Any]:
     return ledger.defaults if ledger.defaults and not other_settings(ledger, plan) else {}
 
 
-def _conflict(folder: Path, plan: Plan) -> str | None:
+def conflict_in(folder: Path, plan: Plan) -> str | None:
     """Why the plan cannot run in this folder."""
     if folder.exists() and not folder.is_dir():
         return f"{folder} is a file, not a folder"
+    if (folder / TARGETS).exists():
+        return f"{folder} holds the sweeps of several targets"
     ledger = Ledger.read(folder) if (folder / LEDGER).exists() else None
     if taken := file_in_the_way(folder, ledger, plan):
         return f"{folder} holds a {taken} that no sweep's ledger accounts for, and it would be overwritten"
@@ -103,12 +106,12 @@ def check_writable(folder: Path, flag: str) -> None:
 def choose_folder(plan: Plan) -> Path:
     if plan.options.out is not None:
         folder = lasting(local_path(plan.options.out))
-        if conflict := _conflict(folder, plan):
+        if conflict := conflict_in(folder, plan):
             raise InputError(f"{conflict}. Give another --out, or the settings that it was made with.")
     else:
         stem = default_name(plan)
         numbered = (lasting(Path("sweeps", stem if n == 1 else f"{stem}-{n}")) for n in itertools.count(1))
-        folder = next(folder for folder in numbered if _conflict(folder, plan) is None)
+        folder = next(folder for folder in numbered if conflict_in(folder, plan) is None)
     if (folder / LEDGER).exists():
         load_methods(Ledger.read(folder))
     check_writable(folder, "--out")
@@ -135,7 +138,7 @@ def take_over_from_job(plan: Plan, folder: Path) -> None:
     if name is None:
         return
     with locked(folder):
-        if (name / LEDGER).exists() and not (folder / LEDGER).exists() and _conflict(name, plan) is None:
+        if (name / LEDGER).exists() and not (folder / LEDGER).exists() and conflict_in(name, plan) is None:
             carry_over(name, folder)
     link_from_job(name, folder)
 
@@ -164,7 +167,7 @@ def open_ledger(folder: Path, plan: Plan) -> Iterator[Ledger]:
     """Lock the folder, and enter the plan in its ledger."""
     with locked(folder):
         # Another driver may have written here since the folder was chosen.
-        if conflict := _conflict(folder, plan):
+        if conflict := conflict_in(folder, plan):
             raise InputError(f"{conflict}. Give another --out.")
         ledger = Ledger.open(folder)
         differences = _differences(_stored_settings(ledger, plan), plan.settings())

@@ -6,28 +6,37 @@ from typing import TYPE_CHECKING
 from sweep.common.errors import InputError, suggest
 from sweep.common.files import local_path
 from sweep.common.own_files import DESCRIPTION, REFIT
+from sweep.common.target_folders import target_folders
 from sweep.models.saved_model import SavedModel
+from sweep.models.several_targets import TargetModels
 from sweep.results.ledger import LEDGER, Ledger
 
 if TYPE_CHECKING:
     from sweep.models.model import Model
 
 
-def load_model(path: str | Path, method: str | None = None) -> "Model":
+def load_model(path: str | Path, method: str | None = None) -> "Model | TargetModels":
     """The model in a model's folder; or in a sweep's folder, its refit or else its winner.
 
-    `method` gives that method's tuned model.
+    `method` gives that method's tuned model. A folder of several targets gives a `TargetModels`.
     """
-    saved = read_model(path, method)
+    saved = read_models(path, method)
     # Only now, so that a wrong path does not wait for torch.
     from sweep.models.model import Model
 
-    return Model(saved)
+    return Model(saved[0]) if len(saved) == 1 else TargetModels({own.target: Model(own) for own in saved})
+
+
+def read_models(path: str | Path, method: str | None = None) -> list[SavedModel]:
+    """`read_model`, for the folder's one target or for each of its several."""
+    return [read_model(own, method) for own in target_folders(local_path(path)).values() or [path]]
 
 
 def read_model(path: str | Path, method: str | None = None) -> SavedModel:
     """As `load_model`, but only the files, which need no torch. `path` may also be a method's folder."""
     path = local_path(path)
+    if folders := list(target_folders(path).values()):
+        raise InputError(f"{path} holds several targets. Give the folder of one, such as {folders[0]}.")
     if (path / LEDGER).is_file():
         return SavedModel.read(_folder_in_sweep(path, method))
     for folder in (path, path / "model"):

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtri
 
 from methods.core.metrics import Column, summarise
 from sweep.common.errors import InputError, suggest
+from sweep.data.labelling import Labelling
 from sweep.tables.names import casefold
 from sweep.tables.table import Table
 
@@ -100,7 +102,22 @@ def _row_scores(columns: dict[str, Column], level: float) -> dict[str, Column]:
     return scored_columns(normal, columns["y"], level) | columns
 
 
-def score_table(table: Table, target: str, level: float) -> dict[str, dict[str, float | None]]:
+def _with_errors(columns: dict[str, Column], errors: Column, level: float) -> dict[str, Column]:
+    """Of the labels. Each side of an interval widens as a Gaussian's would."""
+    found = columns | ({"std": np.hypot(columns["std"], errors)} if "std" in columns else {})
+    if "lower" in columns:
+        lower, upper, added = columns["lower"], columns["upper"], ndtri((1 + level) / 2) * errors
+        middle = (
+            columns["mean"].clip(lower, upper) if "mean" in columns else np.nan_to_num((lower + upper) / 2)
+        )
+        found["lower"] = middle - np.hypot(middle - lower, added)
+        found["upper"] = middle + np.hypot(upper - middle, added)
+    return found
+
+
+def score_table(
+    table: Table, target: str, level: float, weight: str | None = None, target_std: str | None = None
+) -> dict[str, dict[str, float | None]]:
     """Metrics by split; with no split column, under the one key `value`."""
     names = _find_columns(table, target)
     columns = _read_columns(table, names)
@@ -113,7 +130,14 @@ def score_table(table: Table, target: str, level: float) -> dict[str, dict[str, 
     has_y = ~np.isnan(columns["y"])
     labels = table.labels(table.find("split")) if table.has("split") else np.full(len(table), "value")
     splits = np.array([casefold(label) or "(empty)" for label in labels[has_y]])
-    rows = _row_scores({name: values[has_y] for name, values in columns.items()}, level)
+    columns = {name: values[has_y] for name, values in columns.items()}
+    is_of_a_sweep = table.columns[:3] == ["row", "split", "y"] and table.has("propagated_std")
+    if weight is None and is_of_a_sweep and table.has("weight"):
+        weight = "weight"
+    labelling, labelled = Labelling.of(table, weight, target_std), np.flatnonzero(has_y)
+    errors, weights = labelling.errors(table, labelled, names["y"]), labelling.weights(table, labelled)
+    rows = _row_scores(columns if errors is None else _with_errors(columns, errors, level), level)
+    rows |= {} if weights is None else {"weight": weights}
     return {
         str(split): summarise({name: values[splits == split] for name, values in rows.items()}, level)
         for split in dict.fromkeys(splits)

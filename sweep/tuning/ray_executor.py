@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from methods.core.rows import TrialData
@@ -12,6 +12,19 @@ from sweep.planning.plan import Plan
 from sweep.tuning import cluster
 from sweep.tuning.checkpoint_files import CheckpointFiles
 from sweep.tuning.jobs import JobSource, Running
+
+_kept_running: list[contextlib.ExitStack] = []
+
+
+@contextlib.contextmanager
+def one_ray_start() -> Iterator[None]:
+    """A Ray that a sweep starts or joins in here serves the later sweeps too, and stops at the end."""
+    with interrupting_signals(), contextlib.ExitStack() as stack:
+        _kept_running.append(stack)
+        try:
+            yield
+        finally:
+            _kept_running.pop()
 
 
 class RayExecutor:
@@ -69,4 +82,6 @@ class RayExecutor:
         return scratch
 
     def close(self) -> None:
+        if _kept_running:
+            _kept_running[-1].push(self._ray.pop_all())
         self._ray.close()

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -112,3 +114,12 @@ def test_parallel_series_are_cut_and_resampled_at_the_same_times():
         assert split.train.times.max() < split.val.times.min()
         assert len(set(split.val.series)) == 30
     assert pd.Series(test.times).groupby(test.resampling_groups).nunique().tolist() == [3, 3, 3]
+
+
+def test_score_takes_weights_and_errors(workdir, cli):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"y": rng.normal(size=50), "mean": 0.0, "std": 0.3, "w": rng.integers(0, 4, 50)})
+    rows.to_csv("weighted.csv", index=False)
+    rows.loc[rows.index.repeat(rows["w"])].assign(std=0.5).to_csv("repeated.csv", index=False)
+    weighted = cli("score", "weighted.csv", "--weight", "w", "--target-std", 0.4, "--json")[1]
+    assert json.loads(weighted) == pytest.approx(json.loads(cli("score", "repeated.csv", "--json")[1]))
