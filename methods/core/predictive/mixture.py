@@ -12,6 +12,7 @@ from methods.core.predictive.pool import LinearPool
 # Pairs of components times rows that one block of the CRPS holds: small enough to stay in cache.
 _BLOCK = 1 << 17
 _ROUGH_NEIGHBOURS = 3
+_ROUGH_SAMPLES = 5
 _MOST_NEWTON_STEPS = 80
 # In standard deviations.
 _QUANTILE_TOLERANCE = 1e-11
@@ -84,3 +85,16 @@ class Mixture(LinearPool):
         own_weight = 1 / count if self._weights is None else self._weights
         to_truth = expected_distance(y - self.means, self.stds)
         return self._average(to_truth - own_weight * self.stds / math.sqrt(math.pi)) - torch.cat(between)
+
+
+class PooledMixtures(Mixture):
+    """A model's samples, each of them a mixture. The arguments are [samples, components, rows]."""
+
+    def __init__(self, means: Tensor, stds: Tensor, weights: Tensor) -> None:
+        super().__init__(means.flatten(0, 1), stds.flatten(0, 1), weights.flatten(0, 1))
+        self._few = [part[:_ROUGH_SAMPLES].flatten(0, 1) for part in (means, stds, weights)]
+        epistemic = (weights.double() * means).sum(1).var(0, correction=0).minimum(self.variance)
+        self.set_parts({"epistemic_variance": epistemic, "aleatoric_variance": self.variance - epistemic})
+
+    def rough_crps(self, y: Tensor) -> Tensor:
+        return Mixture(*self._few).crps(y)

@@ -5,7 +5,7 @@ import numpy as np
 from scipy import special
 from torch import Tensor
 
-from methods.core.predictive.base import Predictive
+from methods.core.predictive.family import Family, by_scipy
 
 
 def _log_beta_with_half(value: Tensor) -> Tensor:
@@ -13,18 +13,25 @@ def _log_beta_with_half(value: Tensor) -> Tensor:
     return 0.5 * math.log(math.pi) + value.lgamma() - (value + 0.5).lgamma()
 
 
-class StudentT(Predictive):
+class StudentT(Family):
     """A Student t with `df` > 2 degrees of freedom, whose variance is the sum of the parts."""
 
     def __init__(self, mean: Tensor, epistemic: Tensor, aleatoric: Tensor, df: Tensor) -> None:
         self.mean, self.df = mean.double(), df.double()
         self.epistemic_variance, self.aleatoric_variance = epistemic.double(), aleatoric.double()
         self.variance = self.epistemic_variance + self.aleatoric_variance
+        self.parameters = (self.mean, self.epistemic_variance, self.aleatoric_variance, self.df)
         self.scale = (self.variance * (self.df - 2) / self.df).sqrt()
 
+    def icdf(self, probability: Tensor) -> Tensor:
+        return self.mean + self.scale * by_scipy(special.stdtrit, self.df, probability)
+
+    def near_quantile(self, z: Tensor) -> Tensor:
+        df = self.df
+        return self.mean + self.scale * z.sign() * (df * (z.square() / (df - 0.5)).expm1()).sqrt()
+
     def quantile(self, probability: float) -> Tensor:
-        standard = special.stdtrit(self.df.numpy(force=True), probability)
-        return self.mean + self.scale * self.mean.new_tensor(standard)
+        return self.quantile_table([probability])[0]
 
     def quantile_table(self, probabilities: Sequence[float]) -> Tensor:
         """Each inversion is slow, and rows often share their degrees of freedom."""
@@ -33,8 +40,7 @@ class StudentT(Predictive):
         return self.mean + self.scale * self.mean.new_tensor(standard)
 
     def cdf(self, y: Tensor) -> Tensor:
-        z = (y - self.mean) / self.scale
-        return z.new_tensor(special.stdtr(self.df.numpy(force=True), z.numpy(force=True)))
+        return by_scipy(special.stdtr, self.df, (y - self.mean) / self.scale)
 
     def log_density(self, y: Tensor) -> Tensor:
         df, z = self.df, (y - self.mean) / self.scale
