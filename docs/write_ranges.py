@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from search_spaces.catalog import all_methods
+from search_spaces.likelihoods import LikelihoodConfig
 from search_spaces.shared import NetworkConfig
 from search_spaces.space import Hyperparameter
 
@@ -22,7 +23,7 @@ def table(space: dict[str, Hyperparameter]) -> str:
 
 def ranges(page: str) -> str:
     """A method's own hyperparameters. Those it shares stand once, on the page `README`."""
-    shared = NetworkConfig.hyperparameters()
+    shared = NetworkConfig.hyperparameters() | LikelihoodConfig.hyperparameters()
     if page == "README":
         return table(shared)
     space = all_methods()[page].config.hyperparameters()

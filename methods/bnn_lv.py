@@ -85,7 +85,7 @@ class BnnLv(LikelihoodNetwork[BnnLvConfig]):
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         self.burn_in(data, trainer)
-        if self.config.noise_std is None:
+        if self.config.noise_std is None and self.config.likelihood == "gaussian":
             self._engage_latent(data, trainer)
         trainer.run(self, data, self.main_stage(trainer.epochs_left))
 

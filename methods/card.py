@@ -17,7 +17,8 @@ from torch import Tensor, nn
 from methods.core.backbones import ACTIVATIONS, Network
 from methods.core.batch import Batch
 from methods.core.label_noise import rows_to_start_from
-from methods.core.likelihood import MIN_STD, gaussian_nll, likelihood_for
+from methods.core.likelihood import MIN_STD, gaussian_nll
+from methods.core.likelihood_families import likelihood_for
 from methods.core.loss import Loss
 from methods.core.method import BatchMethod
 from methods.core.noise import Noise

@@ -19,7 +19,7 @@ from methods.core.backbones import Network, stacked
 from methods.core.batch import Batch
 from methods.core.checkpoints import Snapshot
 from methods.core.label_noise import relative_weights
-from methods.core.likelihood import likelihood_for
+from methods.core.likelihood_families import likelihood_for
 from methods.core.method import Method
 from methods.core.noise import Noise
 from methods.core.plan import History
@@ -45,7 +45,7 @@ class StackedModels(nn.Module):
 
     def __init__(self, config: HmcConfig, shape: Shape) -> None:
         super().__init__()
-        self.output = likelihood_for(config, config.chains)
+        self.output = likelihood_for(config, shape.target, config.chains)
         self.network = Network(config, shape.features, self.output.width, stacked(config.chains))
         self._shapes = {name: value.shape[1:] for name, value in self.named_parameters()}
         if config.noise_std is not None:
@@ -76,7 +76,7 @@ class Hmc(Method[HmcConfig]):
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         config, models = self.config, self.models
         members = Members(config.chains, self._predict_each_start)
-        models.output.start(*burn_in(self, models.network, data, trainer, members), data.target_scale)
+        models.output.start(*burn_in(self, models.network, data, trainer, members))
         rows = trainer.batch(data.train)
         draws = self._sample(self._start_chains(rows), trainer)
         self._report_r_hat(draws, rows.at_most(_R_HAT_ROWS).x, trainer.history)

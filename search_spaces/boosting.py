@@ -1,9 +1,10 @@
 from search_spaces.catalog import register
-from search_spaces.space import Choices, Config, Range, tunable
+from search_spaces.likelihoods import LikelihoodConfig
+from search_spaces.space import Choices, Range, tunable
 
 
 @register("boosting", "baseline", shardable=False, uses_gpu=False)
-class BoostingConfig(Config):
+class BoostingConfig(LikelihoodConfig):
     """Boosted trees for the mean, and more for the spread of their out-of-fold errors."""
 
     function_class = "trees"

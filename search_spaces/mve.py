@@ -1,9 +1,10 @@
 from search_spaces.catalog import register
+from search_spaces.likelihoods import LikelihoodConfig
 from search_spaces.shared import BurnInConfig
 
 
 @register("mve", "single network")
-class MveConfig(BurnInConfig):
+class MveConfig(LikelihoodConfig, BurnInConfig):
     """One network that predicts a mean and a variance."""
 
     batchable = True

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import field_validator
 
 from search_spaces.backbones import PERCEPTRONS, is_timm, plug_in_names, unknown_trunk
+from search_spaces.likelihoods import LikelihoodConfig
 from search_spaces.space import (
     APPENDIX,
     FEWEST_RAMPS_EACH,
@@ -177,7 +178,7 @@ class DropoutConfig(NetworkConfig):
     width: int = NetworkConfig.retuned("width", 128)
 
 
-class BnnConfig(PartlyStochasticConfig, BurnInConfig):
+class BnnConfig(LikelihoodConfig, PartlyStochasticConfig, BurnInConfig):
     in_target_units = ("noise_std",)
 
     # Every step costs `train_samples` passes, so the costliest shared values are left out.

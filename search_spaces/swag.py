@@ -1,12 +1,13 @@
 from typing import Literal
 
 from search_spaces.catalog import register
+from search_spaces.likelihoods import LikelihoodConfig
 from search_spaces.shared import SgdPathConfig, output_noise
 from search_spaces.space import APPENDIX, Choices, Range, Shape, tunable
 
 
 @register("swag", "Bayesian network")
-class SwagConfig(SgdPathConfig):
+class SwagConfig(LikelihoodConfig, SgdPathConfig):
     """Stochastic weight averaging, Gaussian: a posterior from the path of SGD."""
 
     batchable = True

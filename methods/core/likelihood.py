@@ -2,66 +2,116 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy import optimize
 from torch import Tensor, nn
-from torch.distributions import constraints
 from torch.nn import functional
+from torch.special import log_ndtr
 
 from methods.core.batch import Batch
+from methods.core.label_noise import squared_errors
 from methods.core.predictive.base import Predictive
 from methods.core.predictive.mixture import Mixture
 from methods.core.predictive.normal import Normal
-from methods.core.predictive.pool import LinearPool
-from methods.core.rows import TrialData
-from search_spaces.space import Config
 from search_spaces.target import TargetScale
 
 # In standard deviations of the target. It keeps the NLL finite where a fit is exact.
 MIN_STD = 1e-3
+# A likelihood's own parameters are logarithms or logits, so this is far.
+_PARAMETER_REACH = 15.0
+_MOST_EVALUATIONS = 25
+
+
+@torch.enable_grad()
+def minimise(loss: Callable[[], Tensor], parameters: Sequence[Tensor]) -> None:
+    """Move a few parameters to the minimum of the sum of `loss()`, by L-BFGS."""
+
+    def move_to(point: NDArray[np.float64]) -> None:
+        pieces = torch.tensor(point).split([parameter.numel() for parameter in parameters])
+        for parameter, piece in zip(parameters, pieces, strict=True):
+            parameter.detach().copy_(piece.view_as(parameter))
+
+    def flat(tensors: Sequence[Tensor]) -> NDArray[np.float64]:
+        return torch.cat([tensor.flatten() for tensor in tensors]).double().numpy(force=True)
+
+    def value_and_gradient(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        move_to(point)
+        value = loss().sum()
+        return value.item(), flat(torch.autograd.grad(value, parameters, materialize_grads=True))
+
+    first = flat(parameters)
+    bounds = [(-_PARAMETER_REACH, _PARAMETER_REACH)] * len(first)
+    options = {"maxfun": _MOST_EVALUATIONS, "ftol": 1e-6}
+    move_to(optimize.minimize(value_and_gradient, first, jac=True, bounds=bounds, options=options).x)
 
 
 class Likelihood(nn.Module, ABC):
     """A family of distributions, one for each row of `outputs` [(models,) (samples,) rows, `width` or more].
 
+    They describe the standardised target. The first output gives the location.
+
+    Args:
+        target: Says what the standardised target stands for.
+        models: Each of this many models has parameters of its own.
+
     Attributes:
-        width: How many outputs it needs. A burn-in trains the first as the mean.
-        support: The targets that it can describe.
-        may_standardise: Whether a target that is shifted and scaled stays in the family.
+        width: How many outputs it needs.
     """
 
     width: int
-    support: ClassVar[constraints.Constraint]
-    may_standardise: ClassVar[bool]
 
-    @abstractmethod
+    def __init__(self, target: TargetScale, models: int | None) -> None:
+        super().__init__()
+        self.target, self._models = target, models
+
+    def _parameter(self, value: float | Sequence[float] = 0.0) -> nn.Parameter:
+        """[(models,) 1], to broadcast with the rows. A sequence adds a last axis."""
+        one = torch.tensor(value)[None]
+        return nn.Parameter(torch.stack([one] * self._models) if self._models else one)
+
+    def _standardised(self, value: float) -> float:
+        return float(self.target.standardise(np.array(value)))
+
     def forward(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the std, each [..., rows]."""
+        predictive = self.predictive(outputs)
+        return predictive.mean, predictive.variance.sqrt()
 
     @abstractmethod
     def nll(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """The negative log likelihood of each row's target, [..., rows]."""
+        """The negative log likelihood of each row's target, [..., rows]. It never branches on values."""
 
     @abstractmethod
     def predictive(self, outputs: Tensor) -> Predictive:
         """A distribution for each row, with the leading axes of `outputs`."""
 
     @abstractmethod
-    def start(self, outputs: Tensor, y: Tensor, scale: TargetScale) -> None:
-        """Set its own parameters, given the `outputs` of a network whose mean fits `y` [rows]."""
-
     def mixture(self, outputs: Tensor) -> Predictive:
         """The equal mixture over the first axis of `outputs` [components, rows, ·]."""
-        return LinearPool(self.predictive(outputs))
 
-    def check(self, data: TrialData) -> None:
-        """Refuse training targets that it cannot describe."""
-        name = type(self).__name__
-        if not self.may_standardise and data.target_scale != TargetScale():
-            raise ValueError(f"the {name} likelihood needs the target in its own units")
-        if not self.support.check(torch.tensor(data.train.y)).all():
-            raise ValueError(f"some targets are impossible under the {name} likelihood")
+    @abstractmethod
+    def outputs_for(self, location: Tensor, dispersion: Tensor, gates: Sequence[Tensor] = ()) -> Tensor:
+        """The outputs that give these values, while its offsets are 0. `gates` are a hurdle's logits."""
+
+    @property
+    def shape_parameters(self) -> list[Tensor]:
+        """Those of its parameters that are not the offset of a location or a dispersion."""
+        return []
+
+    def prepare(self, y: Tensor) -> None:
+        """Set its own parameters before a burn-in, for the targets `y` [rows]."""
+
+    def burn_in_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        """What trains the location alone, [..., rows]."""
+        return squared_errors(outputs[..., 0], batch)
+
+    def start(self, outputs: Tensor, y: Tensor) -> None:
+        """Fit its own parameters to the `outputs` of a burn-in, so that the first steps do not undo it."""
+        minimise(lambda: self.nll(outputs, Batch(outputs, y)).mean(-1), list(self.parameters()))
 
 
 def gaussian_nll(mean: Tensor, std: Tensor, y: Tensor) -> Tensor:
@@ -69,36 +119,77 @@ def gaussian_nll(mean: Tensor, std: Tensor, y: Tensor) -> Tensor:
     return 0.5 * ((y - mean) / std).square() + std.log() + 0.5 * math.log(2 * math.pi)
 
 
-def _inverse_softplus(value: Tensor) -> Tensor:
+def inverse_softplus(value: Tensor) -> Tensor:
     return value + torch.log(-torch.expm1(-value))
 
 
-class Gaussian(Likelihood):
-    """The first output is the mean, and the std is softplus(second output + offset).
+class LocationScale(Likelihood):
+    """The first output is the location, and the scale is softplus(second output + offset).
+
+    A target at a bound counts as any value beyond it (Tobin 1958), since predictions are censored there.
 
     Args:
-        constant: There is no second output, so all rows have one std.
-        fixed_std: That std is not learnt, but is this, in the target's units.
-        models: Each of this many models has an offset of its own.
+        constant: There is no second output, so all rows have one scale.
     """
 
-    support = constraints.real
-    may_standardise = True
+    def __init__(self, target: TargetScale, constant: bool, models: int | None) -> None:
+        super().__init__(target, models)
+        self.width = 1 if constant else 2
+        self.offset = self._parameter()
+        support = target.support
+        margin = 0.5 if support.kind == "count" else 0.0
+        # Each bound that targets touch, with 1 for the lower and −1 for the upper.
+        self.edges = []
+        if support.touches_low and support.low is not None:
+            self.edges.append((self._standardised(support.low + margin), 1))
+        if support.touches_high and support.high is not None:
+            self.edges.append((self._standardised(support.high - margin), -1))
 
-    def __init__(self, constant: bool, fixed_std: float | None, models: int | None) -> None:
-        super().__init__()
+    def _location_and_scale(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        raw = self.offset + outputs[..., 1] if self.width > 1 else self.offset
+        location = outputs[..., 0]
+        return location, (functional.softplus(raw) + MIN_STD).expand_as(location)
+
+    def _censored(
+        self, nll: Tensor, y: Tensor, location: Tensor, scale: Tensor, log_cdf: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        for edge, side in self.edges:
+            nll = torch.where(side * y <= side * edge, -log_cdf(side * (edge - location) / scale), nll)
+        return nll
+
+    def _gaussian_nll(self, mean: Tensor, std: Tensor, y: Tensor, y_std: Tensor | None) -> Tensor:
+        std = std if y_std is None else std.hypot(y_std)
+        # In float32, the slope of log Φ is lost far out.
+        return self._censored(gaussian_nll(mean, std, y), y, mean, std, lambda z: log_ndtr(z.double()).to(y))
+
+    def outputs_for(self, location: Tensor, dispersion: Tensor, gates: Sequence[Tensor] = ()) -> Tensor:
+        raw = inverse_softplus((dispersion - MIN_STD).clamp_min(MIN_STD**2))
+        return functional.pad(torch.stack(torch.broadcast_tensors(location, raw), -1), (0, self.width - 2))
+
+    @torch.no_grad()
+    def start(self, outputs: Tensor, y: Tensor) -> None:
+        """The scale starts at the residuals' size."""
+        std = (outputs[..., 0] - y).square().mean(-1, keepdim=True).sqrt().clamp_min(MIN_STD)
+        drift = outputs[..., 1].mean(-1, keepdim=True) if self.width > 1 else 0
+        self.offset.copy_(inverse_softplus(std) - drift)
+
+
+class Gaussian(LocationScale):
+    """With a `fixed_std`, in the target's units, all rows have that std and it is not learnt."""
+
+    def __init__(
+        self, target: TargetScale, constant: bool, models: int | None, fixed_std: float | None = None
+    ) -> None:
+        super().__init__(target, constant or fixed_std is not None, models)
         self.fixed_std = fixed_std
-        self.width = 1 if constant or fixed_std is not None else 2
-        self.offset = nn.Parameter(torch.zeros((models, 1) if models else 1), requires_grad=fixed_std is None)
+        self.offset.requires_grad_(fixed_std is None)
 
     def forward(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        raw = self.offset + outputs[..., 1] if self.width == 2 else self.offset
-        mean = outputs[..., 0]
-        return mean, (functional.softplus(raw) + MIN_STD).expand_as(mean)
+        return self._location_and_scale(outputs)
 
     def nll(self, outputs: Tensor, batch: Batch) -> Tensor:
         mean, std = self(outputs)
-        return gaussian_nll(mean, std if batch.y_std is None else std.hypot(batch.y_std), batch.y)
+        return self._gaussian_nll(mean, std, batch.y, batch.y_std)
 
     def predictive(self, outputs: Tensor) -> Normal:
         mean, std = self(outputs)
@@ -108,19 +199,9 @@ class Gaussian(Likelihood):
         return Mixture(*self(outputs))
 
     @torch.no_grad()
-    def start(self, outputs: Tensor, y: Tensor, scale: TargetScale) -> None:
-        """A learnt std starts at the residuals' size, so that the first steps do not undo the mean."""
-        if self.fixed_std is not None:
-            above_floor = max(self.fixed_std / scale.std - MIN_STD, 1e-9)
-            self.offset.copy_(_inverse_softplus(torch.tensor(above_floor)))
-            return
-        std = (outputs[..., 0] - y).square().mean(-1, keepdim=True).sqrt().clamp_min(MIN_STD)
-        drift = outputs[..., 1].mean(-1, keepdim=True) if self.width == 2 else 0
-        self.offset.copy_(_inverse_softplus(std) - drift)
-
-
-def likelihood_for(config: Config, models: int | None = None) -> Likelihood:
-    """The one place that chooses a likelihood, from whichever of its hyperparameters `config` has."""
-    return Gaussian(
-        getattr(config, "noise", "head") == "constant", getattr(config, "noise_std", None), models
-    )
+    def start(self, outputs: Tensor, y: Tensor) -> None:
+        if self.fixed_std is None:
+            super().start(outputs, y)
+        else:
+            above_floor = max(self.fixed_std / self.target.std - MIN_STD, 1e-9)
+            self.offset.copy_(inverse_softplus(torch.tensor(above_floor)))

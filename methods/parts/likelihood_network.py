@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from methods.core.backbones import Network
 from methods.core.batch import Batch
-from methods.core.likelihood import likelihood_for
+from methods.core.likelihood_families import likelihood_for
 from methods.core.loss import Loss
 from methods.core.method import BatchMethod
 from methods.core.noise import Noise
@@ -12,7 +12,7 @@ from methods.core.predictive.base import Predictive
 from methods.core.rows import TrialData
 from methods.core.stage import BatchStage, Members
 from methods.core.training import Trainer
-from methods.parts.mean_training import burn_in
+from methods.parts.mean_training import burn_in, starting_rows
 from search_spaces.shared import BurnInConfig
 from search_spaces.space import Shape
 
@@ -30,14 +30,15 @@ class LikelihoodNetwork(BatchMethod[ConfigT]):
     def __init__(self, config: ConfigT, shape: Shape, seed: int, models: int | None = None) -> None:
         """`models` is the number of networks, if several train together."""
         super().__init__(config, shape, seed)
-        self.output = likelihood_for(config, models)
+        self.output = likelihood_for(config, shape.target, models)
 
     def loss(self, batch: Batch, noise: Noise) -> Loss:
         return Loss(self.output.nll(self.network(batch, noise), batch))
 
     def burn_in(self, data: TrialData, trainer: Trainer, members: Members | None = None) -> None:
-        """Train the mean alone, and start the likelihood from its residuals."""
-        self.output.start(*burn_in(self, self.network, data, trainer, members), data.target_scale)
+        """Train the location alone, and start the likelihood from its residuals."""
+        self.output.prepare(starting_rows(data, trainer).y)
+        self.output.start(*burn_in(self, self.network, data, trainer, members, self.output.burn_in_loss))
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         self.burn_in(data, trainer)

@@ -11,7 +11,6 @@ import torch
 from methods.core.checkpoints import Checkpoints
 from methods.core.encoding import fit_encoding
 from methods.core.learner import Learner
-from methods.core.likelihood import Likelihood
 from methods.core.method import Method, State
 from methods.core.metrics import as_loss, summarise
 from methods.core.plan import Diverged, FittedState, Outcome, Pruned, TrialPlan, default_epochs
@@ -39,9 +38,6 @@ def fit(
         raise ValueError(violation)
     encoding, data = fit_encoding(config.input_encoding, data, seed)
     method = method_class.build(config, data.shape, seed).to(trainer.device)
-    for module in method.modules():
-        if isinstance(module, Likelihood):
-            module.check(data)
     if data.images is not None:
         method.show(data.images)
         trainer.epochs = trainer.plan.epochs or default_epochs(shape.rows, images=True)

@@ -25,3 +25,5 @@ class Conventions:
     numbers_rarer_labels: bool = True
     # Otherwise the target is any real number.
     judges_target_kind: bool = True
+    # Otherwise every method has the Gaussian likelihood, unless the user names another.
+    searches_likelihood: bool = True

@@ -188,6 +188,8 @@ def draft_plan(
     dataset = build_dataset(options.data, options, conventions, cuts_test)
     shape = _largest_shape(dataset, options.refit)
     spaces = {name: replace(space, propagation=options.propagation) for name, space in spaces.items()}
+    labels = shape.target, dataset.train.y_std is not None, conventions.searches_likelihood
+    spaces = {name: space.for_target(*labels) for name, space in spaces.items()}
     skipped = {}
     for name, space in spaces.items():
         if reason := _why_unsuited(space, metrics, shape, options) or _why_labels_unsuited(space, dataset):

@@ -5,13 +5,15 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import ValidationError
 
 from search_spaces.catalog import Entry
+from search_spaces.likelihoods import LikelihoodConfig
 from search_spaces.propagation import Rule, refusal
 from search_spaces.space import Choices, Config, Range, Search, Shape
+from search_spaces.target import TargetScale
 from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, first_complaint, quoted, suggest
 from sweep.planning.limits import past_limit, too_large
@@ -25,18 +27,38 @@ class MethodSpace:
     # Why it cannot take a pin that other chosen methods take.
     refusal: str | None = None
     propagation: Rule | None = None
+    # The likelihoods that suit the target, from the one to try first. Unless the user names others.
+    likelihoods: tuple[str, ...] = ()
 
     @functools.cached_property
     def searches(self) -> dict[str, Search]:
         """Every hyperparameter's range. One that is pinned or not searched has one choice."""
         documented = {name: item.search for name, item in self.entry.config.hyperparameters().items()}
+        if self.likelihoods:
+            documented["likelihood"] = Choices(*self.likelihoods)
         return documented | self.ranges | {name: Choices(value) for name, value in self.pins.items()}
 
     def first_trial(self) -> dict[str, Any]:
         """The defaults and the pins. A default outside the user's own range moves to its nearest end."""
         defaults = self.entry.config().model_dump()
+        if self.likelihoods:
+            defaults["likelihood"] = self.likelihoods[0]
         nearest = {name: search.nearest(defaults[name]) for name, search in self.ranges.items()}
         return defaults | nearest | self.pins
+
+    def for_target(self, target: TargetScale, has_target_std: bool, searches_likelihood: bool) -> Self:
+        """With the likelihoods that suit it. One that the user names and that does not is a refusal."""
+        config = self.entry.config(**self.first_trial())
+        if not isinstance(config, LikelihoodConfig):
+            return self
+        suitable = (
+            config.suitable_likelihoods(target, has_target_std) if searches_likelihood else ["gaussian"]
+        )
+        space = dataclasses.replace(self, likelihoods=tuple(suitable))
+        choices = space.searches["likelihood"]
+        assert isinstance(choices, Choices)
+        violations = (config.likelihood_violation(name, target, has_target_std) for name in choices.values)
+        return dataclasses.replace(space, refusal=self.refusal or next(filter(None, violations), None))
 
     def constraint_violation(self, values: dict[str, Any], shape: Shape) -> str | None:
         if self.refusal:

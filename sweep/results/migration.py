@@ -18,4 +18,5 @@ FORMAT_1_DEFAULTS: dict[str, Any] = {
     "conformal_uses_folds": False,
     "numbers_rarer_labels": False,
     "judges_target_kind": False,
+    "searches_likelihood": False,
 }

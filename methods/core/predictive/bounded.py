@@ -78,7 +78,9 @@ class LogNormal(Body):
 
     @staticmethod
     def distribution(location: Tensor, dispersion: Tensor) -> distributions.LogNormal:
-        return distributions.LogNormal(location.log(), dispersion.square().log1p().sqrt(), validate_args=False)
+        return distributions.LogNormal(
+            location.log(), dispersion.square().log1p().sqrt(), validate_args=False
+        )
 
     def _z(self, y: Tensor) -> Tensor:
         return (y.clamp_min(0).log() - self._distribution.loc) / self._distribution.scale
@@ -194,7 +196,9 @@ class NegativeBinomial(Body):
 
     def cdf(self, y: Tensor) -> Tensor:
         count = y.floor().clamp(0, 1 / _TINY)
-        return by_scipy(special.betainc, self._size, count + 1, self._size / (self._size + self.mean)) * (y >= 0)
+        return by_scipy(special.betainc, self._size, count + 1, self._size / (self._size + self.mean)) * (
+            y >= 0
+        )
 
     def icdf(self, probability: Tensor) -> Tensor:
         """By bisection, within Cantelli's inequality."""
@@ -218,7 +222,9 @@ class NegativeBinomial(Body):
 
         The closed form needs a hypergeometric function, which overflows at large counts.
         """
-        steps = torch.arange(-_QUADRATURE_REACH, _QUADRATURE_REACH + 1e-9, _QUADRATURE_STEP, dtype=torch.float64)
+        steps = torch.arange(
+            -_QUADRATURE_REACH, _QUADRATURE_REACH + 1e-9, _QUADRATURE_STEP, dtype=torch.float64
+        )
         steps, size = steps.to(self.mean).reshape(-1, *[1] * self.mean.dim()), self._size
         s = (1 + 4 * self.variance * (1 + 1 / size)).rsqrt() * (math.pi / 2 * steps.sinh()).exp()
         lost = -(-size * (4 * self.variance / size / (1 + s**-2)).log1p()).expm1()

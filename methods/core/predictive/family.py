@@ -74,7 +74,7 @@ class Family(Predictive):
 class FamilyPool(LinearPool):
     """The equal mixture over the first axis of a `Family`.
 
-    Skewed components need a grid that follows their quantiles, since a std says little of where their mass is.
+    Skewed components need a grid that follows their quantiles: a std says little of where their mass is.
     """
 
     def __init__(self, components: Family) -> None:
@@ -161,10 +161,13 @@ class Standardised(Affine):
     The ends, and every whole number of a `discrete` one, survive the way there and back exactly.
     """
 
-    def __init__(self, own: Predictive, scale: TargetScale, ends: tuple[float, float], discrete: bool) -> None:
+    def __init__(
+        self, own: Predictive, scale: TargetScale, ends: tuple[float, float], discrete: bool
+    ) -> None:
         self._target, self._ends, self._discrete = scale, ends, discrete
         length = ends[1] - ends[0]
         super().__init__(own, 0.0, length / scale.std, centre=(scale.mean - ends[0]) / length)
+        self.keeps_to_support = True
 
     def forward(self, z: Tensor) -> Tensor:
         low, high = self._ends
@@ -175,6 +178,3 @@ class Standardised(Affine):
         nearest = own.round() if self._discrete else own.round().clamp(0, 1)
         size = own.abs() + (abs(self._target.mean) + abs(self._ends[0])) / (self._ends[1] - self._ends[0])
         return torch.where(((own - nearest).abs() <= _ROUNDING * size) & own.isfinite(), nearest, own)
-
-    def quantile_table(self, probabilities: Sequence[float]) -> Tensor:
-        return self.forward(self.base.quantile_table(probabilities))

@@ -5,6 +5,7 @@ import numpy as np
 from scipy import special
 from torch import Tensor
 
+from methods.core.predictive.base import Predictive
 from methods.core.predictive.family import Family, by_scipy
 
 
@@ -22,6 +23,9 @@ class StudentT(Family):
         self.variance = self.epistemic_variance + self.aleatoric_variance
         self.parameters = (self.mean, self.epistemic_variance, self.aleatoric_variance, self.df)
         self.scale = (self.variance * (self.df - 2) / self.df).sqrt()
+
+    # Stored models keep the draws that they gave.
+    sample = Predictive.sample
 
     def icdf(self, probability: Tensor) -> Tensor:
         return self.mean + self.scale * by_scipy(special.stdtrit, self.df, probability)

@@ -4,75 +4,127 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from torch.distributions import constraints
 
 from methods.core.batch import Batch
-from methods.core.likelihood import Gaussian, Likelihood, likelihood_for
-from methods.core.predictive.student_t import StudentT
-from methods.core.testing import MethodContract, fit_method
-from methods.parts import likelihood_network
+from methods.core.likelihood_families import likelihood_for
+from methods.core.testing import as_trial_data, fit_method
 from search_spaces.bnn_vi import BnnViConfig
 from search_spaces.mve import MveConfig
-from search_spaces.target import TargetScale
+from search_spaces.target import Support, TargetScale
 
 RNG = np.random.default_rng(0)
-OUTPUTS, Y = torch.tensor(RNG.normal(size=(4, 6, 2))), torch.tensor(RNG.normal(size=6))
+OUTPUTS, Y = torch.tensor(RNG.normal(size=(4, 6, 11))), torch.tensor(RNG.normal(size=6))
+POSITIVE, WITH_ZEROS = Support("positive", 0.0), Support("nonnegative", 0.0, touches_low=True)
+COUNT, FRACTION = Support("count", 0.0, touches_low=True), Support("fraction", 0.0, 1.0)
+CLOSED = Support("fraction", 0.0, 1.0, touches_low=True, touches_high=True)
+TARGETS = {
+    "gaussian": (Support(), [-3, 0.1, 0.2, 1, 2, 9]),
+    "student_t": (Support(), [-3, 0.1, 0.2, 1, 2, 9]),
+    "mixture": (Support(), [-3, 0.1, 0.2, 1, 2, 9]),
+    "gamma": (Support("positive", 10.0), [10.01, 10.1, 11, 12, 15, 50]),
+    "lognormal": (POSITIVE, [0.01, 0.1, 0.2, 1, 2, 9]),
+    "beta": (Support("positive", 0.0, 100.0), [0.01, 10, 20, 50, 70, 99.9]),
+    "negative_binomial": (Support("count", 1.0, touches_low=True), [1, 1, 2, 3, 7, 40]),
+    "hurdle_gamma": (WITH_ZEROS, [0, 0, 0.2, 1, 2, 9]),
+    "hurdle_lognormal": (WITH_ZEROS, [0, 0, 0.2, 1, 2, 9]),
+    "hurdle_beta": (CLOSED, [0, 0.1, 0.2, 0.5, 0.99, 1]),
+    "hurdle_negative_binomial": (COUNT, [0, 0, 1, 2, 7, 40]),
+}
 
 
-@pytest.mark.parametrize(
-    ("config", "width"), [(MveConfig(), 2), (BnnViConfig(noise="constant"), 1), (BnnViConfig(noise_std=2), 1)]
-)
+def scale_of(y, support):
+    return replace(TargetScale.fit(np.asarray(y, float)), support=support)
+
+
+@pytest.mark.parametrize("noise", ["head", "constant"])
+@pytest.mark.parametrize("name", TARGETS)
 @torch.no_grad()
-def test_the_gaussians_loss_and_its_predictions_are_one_density(config, width):
-    likelihood = likelihood_for(config).double()
-    assert likelihood.width == width
-    outputs = OUTPUTS[..., :width]
-    expected = stats.norm.logpdf(Y, *likelihood(outputs))
-    np.testing.assert_allclose(-likelihood.nll(outputs, Batch(outputs[0], Y)), expected)
-    np.testing.assert_allclose(likelihood.predictive(outputs).log_density(Y), expected)
-    np.testing.assert_allclose(likelihood.mixture(outputs).log_density(Y).exp(), np.exp(expected).mean(0))
+def test_the_loss_and_the_predictions_are_one_distribution(name, noise):
+    support, values = TARGETS[name]
+    scale = scale_of(values, support)
+    likelihood = likelihood_for(BnnViConfig(likelihood=name, noise=noise), scale).double()
+    y = torch.tensor(scale.standardise(np.array(values, float)))
+    each, mixture = likelihood.predictive(OUTPUTS), likelihood.mixture(OUTPUTS)
+    nll = likelihood.nll(OUTPUTS, Batch(OUTPUTS[0], y))
+    # A loss in the family's own units differs by a constant.
+    own = getattr(each, "base", each).log_density(each.inverse(y) if hasattr(each, "base") else y)
+    np.testing.assert_allclose(-nll, own, rtol=1e-6)
+    np.testing.assert_allclose(mixture.cdf(y), each.cdf(y).mean(0))
+    np.testing.assert_allclose(mixture.epistemic_variance, each.mean.var(0, correction=0))
+    np.testing.assert_allclose(mixture.aleatoric_variance, each.variance.mean(0))
+    in_float32 = likelihood.float()
+    batched = torch.func.vmap(lambda outputs: in_float32.nll(outputs, Batch(outputs, y.float())))
+    np.testing.assert_allclose(batched(OUTPUTS.float()), nll, rtol=2e-3, atol=1e-4)
 
 
 @torch.no_grad()
-def test_a_targets_known_noise_adds_to_the_variance():
+def test_the_gaussian_adds_a_targets_known_noise_to_its_variance():
     likelihood, known = likelihood_for(MveConfig()).double(), torch.tensor(RNG.uniform(0, 2, 6))
     mean, std = likelihood(OUTPUTS)
     expected = stats.norm.logpdf(Y, mean, (std.square() + known.square()).sqrt())
     np.testing.assert_allclose(-likelihood.nll(OUTPUTS, Batch(OUTPUTS[0], Y, y_std=known)), expected)
 
 
-class HeavyTailed(Gaussian):
-    """A Student t with the Gaussian's mean and std."""
-
-    mixture = Likelihood.mixture
-
-    def predictive(self, outputs):
-        mean, std = (part.double() for part in self(outputs))
-        return StudentT(mean, 0 * std, std.square(), torch.full_like(std, 4))
-
-    def nll(self, outputs, batch):
-        mean, std = self(outputs)
-        return -torch.distributions.StudentT(4.0, mean, std * 0.5**0.5).log_prob(batch.y)
+@torch.no_grad()
+def test_a_mixture_adds_it_to_each_component():
+    likelihood = likelihood_for(MveConfig(likelihood="mixture")).double()
+    errors = 0.7 * torch.tensor(stats.norm.ppf(np.arange(0.5, 2000) / 2000))[:, None]
+    each = likelihood.predictive(OUTPUTS[:1].expand(2000, -1, -1))
+    expected = each.log_density(Y + errors).exp().mean(0, keepdim=True)
+    found = likelihood.nll(OUTPUTS[:1], Batch(OUTPUTS[0], Y, y_std=torch.full_like(Y, 0.7)))
+    np.testing.assert_allclose((-found).exp(), expected, rtol=0.02)
 
 
-def choose(monkeypatch, family):
-    monkeypatch.setattr(likelihood_network, "likelihood_for", lambda _, models: family(False, None, models))
+@pytest.mark.parametrize(("name", "tolerance"), [("gaussian", 1e-9), ("mixture", 1e-9), ("student_t", 0.06)])
+@torch.no_grad()
+def test_a_target_at_a_bound_counts_as_any_value_beyond_it(name, tolerance):
+    likelihood = likelihood_for(MveConfig(likelihood=name), TargetScale(support=CLOSED)).double()
+    y = torch.tensor([0, 0, 0, 1, 1, 1]).double()
+    below = likelihood.predictive(OUTPUTS).cdf(y)
+    found = (-likelihood.nll(OUTPUTS, Batch(OUTPUTS[0], y))).exp()
+    np.testing.assert_allclose(
+        found, torch.where(y == 0, below, 1 - below), rtol=tolerance, atol=tolerance / 20
+    )
 
 
-@pytest.mark.parametrize("name", ["mve", "deep_ensemble_gmm", "mc_dropout_gmm", "bnn_vi", "bnn_lv", "swag"])
-def test_another_family_needs_no_change_in_a_method(name, monkeypatch):
-    choose(monkeypatch, HeavyTailed)
-    columns = fit_method(name, MethodContract.small, 4).predict(MethodContract.unseen.x[:20], level=0.999)
-    # The half-width is 3.3 stds for a Gaussian, and 6.1 for this Student t.
-    assert np.median((columns["upper"] - columns["lower"]) / 2 / columns["std"]) > 5
+def with_support(x, y, support):
+    data = as_trial_data(x, y)
+    return replace(data, target_scale=replace(data.target_scale, support=support))
 
 
-def test_a_trial_refuses_targets_that_its_likelihood_cannot_describe(monkeypatch):
-    class Positive(Gaussian):
-        support, may_standardise = constraints.positive, False
+X = RNG.uniform(-1.7, 1.7, 250)
+HARD = {
+    "huge counts": ("negative_binomial", Support("count", 0.0), RNG.poisson(1e9 * np.exp(X)) * 1.0),
+    "two that are not 0": ("hurdle_negative_binomial", COUNT, 1.0 * np.isin(np.arange(250), [3, 4])),
+    "tiny values": ("hurdle_gamma", WITH_ZEROS, 1e-20 * RNG.gamma(0.1, np.exp(X)) * (X > -1)),
+    "only the bounds": ("hurdle_beta", CLOSED, 1.0 * (X > 0)),
+    "many orders of magnitude": ("lognormal", POSITIVE, RNG.lognormal(X, 5)),
+}
 
-    choose(monkeypatch, Positive)
-    with pytest.raises(ValueError, match="in its own units"):
-        fit_method("mve", MethodContract.small, 1)
-    with pytest.raises(ValueError, match="impossible"):
-        fit_method("mve", replace(MethodContract.small, target_scale=TargetScale()), 1)
+
+@pytest.mark.parametrize("method", ["mve", "boosting"])
+@pytest.mark.parametrize("case", HARD)
+def test_hard_targets_train_to_finite_and_possible_predictions(case, method):
+    name, support, y = HARD[case]
+    pins = {"trees": 30} if method == "boosting" else {}
+    found = fit_method(method, with_support(X, y, support), 10, likelihood=name, **pins).predict(X[:20])
+    assert all(np.isfinite(values).all() for values in found.values())
+    assert found["lower"].min() >= -1e-9 * y.std()
+    assert found["upper"].max() <= 100 * y.max()
+
+
+@pytest.mark.parametrize(
+    "method", ["deep_ensemble_gmm", "mc_dropout_gmm", "bnn_vi", "bnn_lv", "swag", "boosting"]
+)
+def test_a_method_learns_where_the_zeros_are(method):
+    rng = np.random.default_rng(1)
+    x = rng.uniform(-1.7, 1.7, 600)
+    y = rng.gamma(4, np.exp(x / 2)) * (rng.random(600) < stats.logistic.cdf(2 * x))
+    fitted = fit_method(method, with_support(x, y, WITH_ZEROS), 15, likelihood="hurdle_gamma")
+    points = np.linspace(-1.4, 1.4, 15)
+    with torch.no_grad():
+        predictive = fitted.method.predict(torch.tensor(points)[:, None])
+    at_zero = predictive.mass(torch.tensor(fitted.scale.standardise(np.zeros(15))))
+    assert np.abs(at_zero.numpy() - stats.logistic.sf(2 * points)).mean() < 0.08
+    mean = 4 * np.exp(points / 2) * stats.logistic.cdf(2 * points)
+    assert np.abs(fitted.predict(points)["mean"] - mean).mean() < 0.6
