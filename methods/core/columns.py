@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from methods.core.devices import outside_inference_mode
@@ -14,6 +15,8 @@ from methods.core.rows import Rows
 
 ROWS_AT_ONCE = 512
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+Numbers = NDArray[np.intp] | None
 
 
 def _to_numpy(columns: dict[str, Tensor]) -> dict[str, Column]:
@@ -45,7 +48,7 @@ def prediction_columns(predictive: Predictive, level: float = INTERVAL_LEVEL) ->
     return _to_numpy(columns)
 
 
-def _central_levels(predictive: Predictive, y: Tensor, first_row: int) -> Tensor:
+def _central_levels(predictive: Predictive, y: Tensor, numbers: Numbers) -> Tensor:
     """A target with a mass takes a random place within it (Czado et al. 2009), so that these are uniform.
 
     The places are evenly spread, and depend only on the rows' numbers: they are the same for every method.
@@ -53,16 +56,16 @@ def _central_levels(predictive: Predictive, y: Tensor, first_row: int) -> Tensor
     level, mass = predictive.central_level(y), predictive.mass(y)
     if not mass.any():
         return level
-    places = (_GOLDEN_RATIO * torch.arange(first_row + 1, first_row + 1 + len(y)).to(y)).frac()
+    places = y.new_tensor(_GOLDEN_RATIO * (1 + (np.arange(len(y)) if numbers is None else numbers)) % 1)
     return torch.where(mass > 0, (2 * (predictive.cdf(y) - places * mass) - 1).abs(), level)
 
 
 def scored_columns(
-    predictive: Predictive, y: Column, level: float = INTERVAL_LEVEL, first_row: int = 0
+    predictive: Predictive, y: Column, level: float = INTERVAL_LEVEL, numbers: Numbers = None
 ) -> dict[str, Column]:
     """The prediction columns, with `y` and the per-row scores that `metrics.summarise` reads.
 
-    `first_row` counts the rows of earlier chunks, so that no score depends on how a table is cut.
+    `numbers` are the rows' places in the whole table, so that no score depends on how that is cut.
     """
     truth = torch.tensor(y, dtype=torch.float64, device=predictive.mean.device)
     scores = {"y": truth, "crps": predictive.crps(truth)}
@@ -70,12 +73,12 @@ def scored_columns(
         scores["nll"] = -predictive.log_density(truth)
     if predictive.has_intervals:
         # Rounding can give exactly 0, but the interval of level 0 holds nothing.
-        scores["central_level"] = _central_levels(predictive, truth, first_row).clamp_min(1e-300)
+        scores["central_level"] = _central_levels(predictive, truth, numbers).clamp_min(1e-300)
     return prediction_columns(predictive, level) | _to_numpy(scores)
 
 
 def scored_rows(
-    predictive: Predictive, rows: Rows, level: float = INTERVAL_LEVEL, first_row: int = 0
+    predictive: Predictive, rows: Rows, level: float = INTERVAL_LEVEL, numbers: Numbers = None
 ) -> dict[str, Column]:
     """`scored_columns` of labelled `rows`, in the predictive's units, with their `weight` and `y_std`.
 
@@ -84,4 +87,4 @@ def scored_rows(
     if rows.y_std is not None:
         predictive = with_label_error(predictive, predictive.mean.new_tensor(rows.y_std))
     given = {name: getattr(rows, name) for name in ("weight", "y_std") if getattr(rows, name) is not None}
-    return scored_columns(predictive, rows.y, level, first_row) | given
+    return scored_columns(predictive, rows.y, level, numbers) | given

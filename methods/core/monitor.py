@@ -16,7 +16,7 @@ from methods.core.metrics import INTERVAL_LEVEL, POINT_METRICS
 from methods.core.plan import History, TrialPlan
 from methods.core.predictive.base import Predictive
 from methods.core.predictive.labels import roughly_with_label_error
-from methods.core.predictive.units import in_units
+from methods.core.predictive.units import in_units, uncensored
 from methods.core.rows import Rows, TrialData
 from methods.core.stage import BaseStage
 
@@ -118,7 +118,9 @@ class Monitor:
 
         def losses(predictive: Predictive) -> tuple[str, Tensor]:
             label = roughly_with_label_error(predictive, batch.y_std)
-            return _row_losses(self.metric, in_units(label, self._scale), batch.y)
+            # Censoring is slow. Only the NLL needs it, so that no density is pruned against a mass.
+            convert = in_units if self.metric == "nll" else uncensored
+            return _row_losses(self.metric, convert(label, self._scale), batch.y)
 
         metric, terms = losses(stage.predict(stage.predict_input(batch)))
         if stage.members:

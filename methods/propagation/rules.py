@@ -10,13 +10,14 @@ from methods.core.predictive.base import Predictive
 from methods.core.predictive.normal import Normal
 from methods.core.predictive.propagated import Propagated
 from methods.propagation.input_noise import InputNoise
-from methods.propagation.mixing import is_gaussian, mix
+from methods.propagation.mixing import is_gaussian, mix, stretched_from_bound
 from methods.propagation.moment_matching import moment_matching
 from methods.propagation.moments import Moments, moments_of
 from methods.propagation.monte_carlo import at_draws, standard_draws
 from methods.propagation.quadrature import gauss_hermite, unscented
 from methods.propagation.taylor import taylor1, taylor2
 from search_spaces.propagation import Rule, refusal
+from search_spaces.target import TargetScale
 
 _MOMENT_RULES: dict[Rule, Callable[[Method, Tensor, InputNoise], Moments]] = {
     "taylor1": taylor1,
@@ -33,15 +34,15 @@ def propagate(method: Method, x: Tensor, noise: InputNoise, rule: Rule) -> Predi
     reason = refusal(rule, method.config, len(noise.columns))
     if reason:
         raise ValueError(reason)
-    plain = method.predict(x)
+    plain, scale = method.predict(x), method.shape.target
     if rule == "monte_carlo":
         values = at_draws(method, x, noise)
         means, epistemic, aleatoric = values
         moments = Moments.weighted(values, x.new_full((len(means),), 1 / len(means)))
-        noisy = mix(plain, means, epistemic + aleatoric)
+        noisy = _mix(plain, means, epistemic + aleatoric, scale)
     else:
         moments = _MOMENT_RULES[rule](method, x, noise)
-        noisy = _with_gaussian_shift(plain, moments)
+        noisy = _with_gaussian_shift(plain, moments, scale)
 
     is_noisy = noise.covariance.flatten(1).any(1)
     found = torch.stack([moments.mean, moments.epistemic, moments.aleatoric])
@@ -54,10 +55,16 @@ def propagate(method: Method, x: Tensor, noise: InputNoise, rule: Rule) -> Predi
     return Propagated(noisy, plain, is_noisy, mean, parts)
 
 
-def _with_gaussian_shift(plain: Predictive, moments: Moments) -> Predictive:
+def _mix(plain: Predictive, means: Tensor, variances: Tensor, scale: TargetScale) -> Predictive:
+    if plain.keeps_to_support and scale.support.has_masses:
+        return stretched_from_bound(plain, means, scale)
+    return mix(plain, means, variances)
+
+
+def _with_gaussian_shift(plain: Predictive, moments: Moments, scale: TargetScale) -> Predictive:
     """The model's own shape, plus Gaussian noise of the propagated variance."""
     own = moments.epistemic + moments.aleatoric
     if is_gaussian(plain):
         return Normal(moments.mean, aleatoric=own, propagated=moments.propagated)
     means = moments.mean + moments.propagated.sqrt() * standard_draws(1, None, seed=0).to(own)
-    return mix(plain, means, own.expand_as(means))
+    return _mix(plain, means, own.expand_as(means), scale)

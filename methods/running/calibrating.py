@@ -27,7 +27,7 @@ def corrected_columns(
         order.append(index)
         for rows in np.split(index, range(ROWS_AT_ONCE, len(index), ROWS_AT_ONCE)):
             predictive = in_units(correct(held_out.forecasts.take(rows)), scale)
-            parts.append(scored_rows(predictive, labels.take(rows), first_row=int(rows[0])))
+            parts.append(scored_rows(predictive, labels.take(rows), numbers=rows))
     position = np.concatenate(order).argsort()
     return {name: values[position] for name, values in join_columns(parts).items()}
 

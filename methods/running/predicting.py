@@ -57,7 +57,9 @@ def tabulate(
 
 def forecast(method: Method, rows: Rows, rule: Rule | None = None) -> Forecasts:
     return Forecasts(
-        **_in_chunks(method, rows, lambda predictive, _: Forecasts.of(predictive).columns(), rule),
+        **_in_chunks(
+            method, rows, lambda predictive, _: Forecasts.of(predictive, method.shape.target).columns(), rule
+        ),
         incomplete=rows.incomplete,
     )
 

@@ -30,7 +30,7 @@ class RawValidation:
             method,
             rows,
             self._scale,
-            lambda p, some: scored_rows(p, labels.take(some), first_row=some.start),
+            lambda p, some: scored_rows(p, labels.take(some), numbers=np.arange(len(rows))[some]),
             self._rule,
         )
 
@@ -55,5 +55,5 @@ class CalibratedValidation(RawValidation):
 
     def finish(self, by_fold: list[Columns]) -> tuple[Columns, Calibration | None]:
         fold_means = [columns.pop(_COMPARED) for columns in by_fold if _COMPARED in columns]
-        held_out = HeldOutForecasts.of(self._rows, [Forecasts(**columns) for columns in by_fold])
+        held_out = HeldOutForecasts.of(self._rows, [Forecasts(**columns) for columns in by_fold], self._scale)
         return calibrated_columns(held_out, self._scale), held_out.calibration(fold_means)

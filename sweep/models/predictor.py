@@ -85,9 +85,10 @@ class Predictor:
         by_fold = defaultdict(list)
         for part, predictive in zip(self._saved.parts, self._predict_parts(encoded, plan, rows), strict=True):
             by_fold[part.fold].append((predictive, part.weight))
-        forecasts = [Forecasts.of(pooled(*zip(*members, strict=True))) for members in by_fold.values()]
+        scale = self._saved.target_scale
+        forecasts = [Forecasts.of(pooled(*zip(*members, strict=True)), scale) for members in by_fold.values()]
         if self._saved.mean_line:
-            forecasts = [moved(own, *self._saved.mean_line) for own in forecasts]
+            forecasts = [moved(own, *self._saved.mean_line, scale) for own in forecasts]
         return [replace(own, incomplete=encoded.take(rows).incomplete) for own in forecasts]
 
     def forecasts(self, encoded: Rows) -> Forecasts:
@@ -125,7 +126,7 @@ class Predictor:
         lacking = needs_draws(saved.encoder, encoded.take(rows))
         if len(lacking):
             drawn = self._at_plausible_values(encoded, plan or self.noise, rows.start + lacking)
-            predictive = averaged(predictive, torch.from_numpy(lacking), drawn)
+            predictive = averaged(predictive, torch.from_numpy(lacking), drawn, saved.target_scale)
         final = in_units(predictive, saved.target_scale)
         if saved.conformal_scores:
             return SymmetricConformal(final, torch.tensor(saved.conformal_scores, dtype=torch.float64))
@@ -136,7 +137,7 @@ class Predictor:
         labelled = replace(encoded, y=y)
         return self.tabulate(
             encoded,
-            lambda predictive, rows: scored_rows(predictive, labelled.take(rows), first_row=int(rows[0])),
+            lambda predictive, rows: scored_rows(predictive, labelled.take(rows), numbers=rows),
         )
 
     def moments(self, encoded: Rows) -> dict[str, Column]:

@@ -39,9 +39,9 @@ def with_strata(
 def recalibrated(saved: SavedModel, labelled: Rows, images: ImageBank | None) -> SavedModel:
     """From the method as published, so no earlier calibration counts. A conformal model stays conformal."""
     rows, new = labelled.standardised(saved.target_scale), saved.for_new_rows().uncalibrated()
-    held_out = HeldOutForecasts.of([rows], [Predictor(new, images).forecasts(rows)])
+    held_out = HeldOutForecasts.of([rows], [Predictor(new, images).forecasts(rows)], saved.target_scale)
     line = fit_mean(held_out)
-    held_out = replace(held_out, forecasts=moved(held_out.forecasts, *line))
+    held_out = replace(held_out, forecasts=moved(held_out.forecasts, *line, saved.target_scale))
     calibration = held_out.calibration()
     scores = conformal_scores(held_out, calibration) if saved.is_conformal else None
     new = new.model_copy(update={"mean_line": line, "calibration": calibration, "conformal": scores})

@@ -32,7 +32,9 @@ def validation_views(saved: SavedModel, dataset: Dataset) -> Iterator[tuple[Pred
 def held_out_forecasts(saved: SavedModel, dataset: Dataset) -> HeldOutForecasts:
     by_fold = [rows.standardised(dataset.target_scale) for rows in validation_rows(dataset)]
     return HeldOutForecasts.of(
-        by_fold, [model.forecasts(rows) for model, rows in validation_views(saved, dataset)]
+        by_fold,
+        [model.forecasts(rows) for model, rows in validation_views(saved, dataset)],
+        saved.target_scale,
     )
 
 
@@ -65,7 +67,9 @@ def with_conformal(saved: SavedModel, dataset: Dataset) -> SavedModel:
         )
     else:
         labelled, rows = dataset.calibration, dataset.calibration.standardised(dataset.target_scale)
-        held_out = HeldOutForecasts.of([rows], [Predictor(saved, dataset.images).forecasts(rows)])
+        held_out = HeldOutForecasts.of(
+            [rows], [Predictor(saved, dataset.images).forecasts(rows)], saved.target_scale
+        )
     if lacks_scores:
         scores = conformal_scores(held_out, saved.calibration or UNCHANGED)
         saved = saved.model_copy(update={"conformal": scores})

@@ -2,6 +2,9 @@
 
 variance = pooling · (scale · own + offset) + the fold models' disagreement + propagated input noise
 quantile at level p = mean + √variance · shape(the calibration's score for p)
+
+That would push a family that keeps to the support past its bounds. So its std and its shape stay, and its
+scores are stretched by the ratio of the two stds. For a Gaussian the two ways are one.
 """
 
 import numpy as np
@@ -16,7 +19,9 @@ from methods.core.predictive.quantiles import SmoothQuantiles
 # Leaves a model as it is, but for a floor under its spread.
 UNCHANGED = Calibration(1.0, 1e-12, tuple(PROBITS.tolist()))
 # So that quantiles which a model left tied still rise.
-_LEAST_GAUSSIAN_SHARE = 0.01
+_LEAST_GAUSSIAN_SHARE, _LEAST_BESIDE_A_BOUND = 0.01, 1e-12
+# A row that is all but sure of a mass has next to no variance, and any offset would be many times that.
+_MOST_STRETCH = 4.0
 # Beside input noise, the model's own part keeps this much of its share of the variance.
 _LEAST_OWN_KEPT = 0.5
 
@@ -35,6 +40,11 @@ class Rescaled:
         self.std, self.own_share = np.sqrt(variance), own / variance
         self._epistemic_share = np.minimum((scale * or_zero(forecasts.epistemic) + disagreement) / own, 1)
         gaussian_share = np.maximum((offset + disagreement) / variance, _LEAST_GAUSSIAN_SHARE)
+        # The std that the shape is read in, and the factor on its scores.
+        self._unit, self._stretch = self.std, np.ones_like(self.std)
+        if forecasts.keeps_to_support:
+            self._unit, self._stretch = forecasts.std, np.minimum(self.std / forecasts.std, _MOST_STRETCH)
+            gaussian_share = np.full_like(variance, _LEAST_BESIDE_A_BOUND)
         self._gaussian_share, self._shapes = gaussian_share, Shapes(forecasts.shape, gaussian_share)
 
     def label_std(self, y_std: Column | None) -> Column:
@@ -43,10 +53,12 @@ class Rescaled:
 
     def score_of(self, y: Column, y_std: Column | None = None) -> Column:
         """Each label's normal score. These are standard normal if the shape needs no correction."""
-        std, shapes = self.label_std(y_std), self._shapes
+        unit, stretch, shapes = self._unit, self._stretch, self._shapes
         if y_std is not None:
-            shapes = Shapes(self._forecasts.shape, 1 - (1 - self._gaussian_share) * (self.std / std) ** 2)
-        return shapes.score_of((y - self._forecasts.mean) / std)
+            unit = np.hypot(self._unit, y_std)
+            stretch = np.hypot(stretch * self._unit, y_std) / unit
+            shapes = Shapes(self._forecasts.shape, 1 - (1 - self._gaussian_share) * (self._unit / unit) ** 2)
+        return shapes.score_of((y - self._forecasts.mean) / unit) / stretch
 
     def targets_at(self, scores: Column, probits: Column, least_own_share: float) -> Column:
         """The targets that have these `scores`, [rows, scores].
@@ -56,10 +68,18 @@ class Rescaled:
         """
         corrected = np.minimum(self.own_share / least_own_share, 1)[:, None]
         by_row = scores[None] if corrected.min() == 1 else probits + corrected * (scores - probits)
-        return self._forecasts.mean[:, None] + self.std[:, None] * self._shapes.at(by_row)
+        if self._forecasts.keeps_to_support:
+            by_row = by_row * self._stretch[:, None]
+        return self._forecasts.mean[:, None] + self._unit[:, None] * self._shapes.at(by_row)
 
     def parts(self, variance: Column) -> dict[str, Column]:
         """The final `variance`, split. Known input noise keeps its size, and the rest keep their shares."""
+        if not self._forecasts.keeps_to_support:
+            return self._split(variance)
+        # A latent variance is not the target's, so only the shares count.
+        return {name: part * variance / self.std**2 for name, part in self._split(self.std**2).items()}
+
+    def _split(self, variance: Column) -> dict[str, Column]:
         forecasts, parts = self._forecasts, {}
         if forecasts.propagated is not None:
             own = np.maximum(variance - forecasts.propagated, _LEAST_OWN_KEPT * self.own_share * variance)
@@ -100,7 +120,7 @@ def calibrated(forecasts: Forecasts, calibration: Calibration) -> SmoothQuantile
     rescaled = Rescaled(forecasts, calibration)
     values = rescaled.targets_at(np.array(calibration.scores), PROBITS, calibration.least_own_share)
     predictive = CalibratedDistribution(torch.from_numpy(values.T).contiguous(), calibration.guessed_tail)
-    if forecasts.propagated is not None:
+    if forecasts.propagated is not None and not forecasts.keeps_to_support:
         # Input noise is known, so a row keeps all of it even if the calibration rows did not bear it out.
         least = forecasts.propagated / (1 - _LEAST_OWN_KEPT * rescaled.own_share)
         stretch = (torch.from_numpy(least) / predictive.variance).clamp_min(1).sqrt()

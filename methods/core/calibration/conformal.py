@@ -37,7 +37,7 @@ _LEAST_RISE = 1e-9
 
 def conformal_scores(held_out: HeldOutForecasts, calibration: Calibration) -> ConformalScores:
     rescaled = Rescaled(held_out.forecasts, calibration)
-    scores = rescaled.score_of(held_out.y, held_out.y_std)
+    scores = held_out.scores(rescaled)
     weight, by_fold = held_out.weight, []
     for fold in np.unique(held_out.folds):
         own = held_out.folds == fold

@@ -16,11 +16,14 @@ from methods.core.calibration.forecasts import Forecasts
 from methods.core.calibration.incomplete import with_incomplete_scale
 from methods.core.calibration.records import Calibration
 from methods.core.calibration.shape import fit_shape, guessed_tail, spread_of
+from methods.core.calibration.ties import untied
 from methods.core.calibration.variance import fit_variance
 from methods.core.metrics import Column
+from methods.core.predictive.censored import LEAST_MASS, cells
 from methods.core.predictive.labels import with_label_error
 from methods.core.rows import Rows, time_blocks
 from methods.core.weights import effective_rows, resampled, weighted_quantile, weighted_variance
+from search_spaces.target import TargetScale
 
 Index = NDArray[np.intp]
 
@@ -39,6 +42,8 @@ _LEAST_WEIGHT = 1e-100
 _ROWS_TO_NARROW = 5
 # A model keeps its own variance if that wins by this many standard errors, on at most this many rows.
 _CLEAR_GAIN, _TESTED_ROWS = 3, 512
+# A family that keeps to the support keeps it anyway, unless a correction wins by this many.
+_GAIN_TO_RESCALE = 2
 
 
 def _spaced(count: int, most: int) -> slice:
@@ -82,6 +87,15 @@ def independent_rows(
     return max(rows / effect, min(rows, _FEWEST_INDEPENDENT_ROWS))
 
 
+def _ranges(rows: Rows, scale: TargetScale) -> Column | None:
+    lower, upper = (end.numpy() for end in cells(torch.tensor(scale.to_units(rows.y)), scale))
+    # A label with an error has no mass.
+    has_mass = (lower < upper) & (rows.y_std is None or rows.y_std == 0)
+    if not has_mass.any():
+        return None
+    return np.where(has_mass, scale.standardise(np.stack([lower, upper])), rows.y).T
+
+
 @dataclass(frozen=True)
 class HeldOutForecasts:
     """Rows in the order of their folds, each forecast by a model that did not train on it.
@@ -94,6 +108,7 @@ class HeldOutForecasts:
         forward: Whether the folds are stretches of a series, and a later model will predict.
         weight: How much each row counts, [rows].
         y_std: Each label's known error, standardised, [rows]. The calibration is of the true value.
+        ranges: The least and the greatest latent value that give each target, [rows, 2], if any has a mass.
     """
 
     forecasts: Forecasts
@@ -103,9 +118,10 @@ class HeldOutForecasts:
     forward: bool = False
     weight: Column | None = None
     y_std: Column | None = None
+    ranges: Column | None = None
 
     @classmethod
-    def of(cls, by_fold: Sequence[Rows], forecasts: Sequence[Forecasts]) -> Self:
+    def of(cls, by_fold: Sequence[Rows], forecasts: Sequence[Forecasts], scale: TargetScale) -> Self:
         rows = reduce(Rows.join, by_fold)
         folds = np.repeat(np.arange(len(by_fold)), [len(part) for part in by_fold])
         sets = (
@@ -116,7 +132,9 @@ class HeldOutForecasts:
         forward = rows.times is not None and len(by_fold) > 1
         # No choice of rows may then have a total weight of 0.
         weight = None if rows.weight is None else rows.weight.clip(_LEAST_WEIGHT * rows.weight.max())
-        return cls(Forecasts.join(forecasts), rows.y, folds, sets, forward, weight, rows.y_std)
+        return cls(
+            Forecasts.join(forecasts), rows.y, folds, sets, forward, weight, rows.y_std, _ranges(rows, scale)
+        )
 
     @property
     def labels(self) -> Rows:
@@ -132,32 +150,52 @@ class HeldOutForecasts:
     def of_rows(self, index: Index) -> Self:
         return self._take(index)
 
+    def scores(self, rescaled: Rescaled) -> Column:
+        """Each row's normal score under its `rescaled` forecast."""
+        if self.ranges is None:
+            return rescaled.score_of(self.y, self.y_std)
+        lower, upper = (rescaled.score_of(end, self.y_std) for end in self.ranges.T)
+        return untied(lower, upper, self.weight)
+
+    def _errors(self) -> Column:
+        """For a family that keeps to the support, those of a Gaussian whose rows have the same scores."""
+        if not self.forecasts.keeps_to_support:
+            return self.y - self.forecasts.mean
+        unchanged = Rescaled(self.forecasts, UNCHANGED)
+        return unchanged.label_std(self.y_std) * self.scores(unchanged)
+
     def calibration(self, fold_means: Sequence[Column] = ()) -> Calibration:
         """If the fold models will be averaged, `fold_means` are each one's means for `compared_rows`."""
         rows = self._take(_spaced(len(self.y), _MOST_ROWS))
-        errors = rows.y - rows.forecasts.mean
+        errors = rows._errors()
         count = within_folds = independent_rows(errors, rows.sets, weight=rows.weight)
         if self.forward:
             # Drift can outlast a stretch, and make a whole fold's errors alike.
             count = min(count, independent_rows(errors, rows.folds, prior_sets=0, weight=rows.weight))
-        scale, offset = fit_variance(rows.forecasts, rows.labels, count)
+        labels = replace(rows.labels, y=rows.forecasts.mean + errors)
+        scale, offset = fit_variance(rows.forecasts, labels, count)
         found = replace(UNCHANGED, scale=scale, offset=offset)
-        found = rows._with_shape(with_incomplete_scale(found, rows.forecasts, rows.labels, count), count)
-        # The variance is fitted as if errors had one mode. That would push a right model's modes apart.
-        shape_alone = rows._with_shape(UNCHANGED, count)
-        if rows._is_clearly_better(shape_alone, found, count):
-            found = shape_alone
-        found = replace(found, rows=float(within_folds))
+        found = rows._with_shape(with_incomplete_scale(found, rows.forecasts, labels, count), count)
+        found = replace(rows._or_shape_alone(found, count), rows=float(within_folds))
         if not len(fold_means):
             return found
         std = Rescaled(rows.forecasts, found).label_std(rows.y_std)
         error = float(np.average(np.abs(errors) / std, weights=rows.weight))
         return replace(found, pooling=self._pooling(found, np.stack(fold_means), error))
 
+    def _or_shape_alone(self, rescaled: Calibration, count: float) -> Calibration:
+        """The variance is fitted as if errors had one mode. That would push a right model's modes apart."""
+        if self.ranges is None and self.forecasts.are_gaussian:
+            return rescaled
+        shape_alone = self._with_shape(UNCHANGED, count)
+        if self.forecasts.keeps_to_support:
+            return rescaled if self._wins(rescaled, shape_alone, count, _GAIN_TO_RESCALE) else shape_alone
+        return shape_alone if self._wins(shape_alone, rescaled, count, _CLEAR_GAIN) else rescaled
+
     def _with_shape(self, calibration: Calibration, count: float) -> Calibration:
         """`calibration` corrects the variance, and the rows are worth `count` independent ones."""
         rescaled = Rescaled(self.forecasts, calibration)
-        observed, weight = rescaled.score_of(self.y, self.y_std), self.weight
+        observed, weight = self.scores(rescaled), self.weight
         if self.y_std is not None:
             # A label that is mostly error says little of the true value's shape.
             given = np.ones(len(self.y)) if weight is None else weight
@@ -180,18 +218,23 @@ class HeldOutForecasts:
             guessed_tail=guessed_tail(count),
         )
 
-    def _is_clearly_better(self, first: Calibration, second: Calibration, count: float) -> bool:
-        """By a paired test of these rows' NLL."""
+    def _wins(self, first: Calibration, second: Calibration, count: float, errors: float) -> bool:
+        """By this many standard `errors`, in a paired test of these rows' NLL."""
         some = self._take(_spaced(len(self.y), _TESTED_ROWS))
         y, y_std = torch.tensor(some.y), None if some.y_std is None else torch.tensor(some.y_std)
 
         def log_density(calibration: Calibration) -> Column:
-            return with_label_error(calibrated(some.forecasts, calibration), y_std).log_density(y).numpy()
+            latent = with_label_error(calibrated(some.forecasts, calibration), y_std)
+            if some.ranges is None:
+                return latent.log_density(y).numpy()
+            lower, upper = torch.tensor(some.ranges).T
+            mass = (latent.cdf(upper) - latent.cdf(lower)).clamp_min(LEAST_MASS)
+            return mass.log().where(lower < upper, latent.log_density(y)).numpy()
 
         gains = log_density(first) - log_density(second)
         count = min(count, len(y) if some.weight is None else effective_rows(some.weight))
         error = np.sqrt(weighted_variance(gains, some.weight) / count)
-        return bool(np.average(gains, weights=some.weight) > _CLEAR_GAIN * error)
+        return bool(np.average(gains, weights=some.weight) > errors * error)
 
     def _pooling(self, calibration: Calibration, fold_means: Column, error: float) -> float:
         """Held-out errors are one model's. The average's squared error is less by their disagreement d.

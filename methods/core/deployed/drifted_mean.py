@@ -7,15 +7,25 @@ import numpy as np
 from methods.core.calibration.forecasts import Forecasts
 from methods.core.calibration.held_out import HeldOutForecasts, independent_rows
 from methods.core.weights import weighted_quantile
+from search_spaces.target import UNSCALED, TargetScale
 
 # A coefficient counts only beyond this many standard errors.
 _CHANCE = 2.5
 # In median absolute deviations, so that a wild label neither makes a drift nor hides one.
 _LARGEST_ERROR = 10
+_MOST_RATIO = 10
 
 
-def moved(forecasts: Forecasts, shift: float, slope: float) -> Forecasts:
+def moved(forecasts: Forecasts, shift: float, slope: float, scale: TargetScale = UNSCALED) -> Forecasts:
     """With the mean `shift + slope · mean`. What comes from the mean's own changes follows the slope."""
+    if forecasts.keeps_to_support and scale.support.low is not None:
+        # A shift would move the mass off the bound, so each row is stretched from the bound instead.
+        low = (scale.support.low - scale.mean) / scale.std
+        height = np.maximum(forecasts.mean - low, 1e-12)
+        ratio = ((shift + slope * forecasts.mean - low) / height).clip(1 / _MOST_RATIO, _MOST_RATIO)
+        parts = forecasts.columns().keys() & {"aleatoric", "epistemic", "propagated", "disagreement"}
+        stretched = {name: ratio**2 * getattr(forecasts, name) for name in parts}
+        return replace(forecasts, mean=low + ratio * height, **stretched)
     scaled = {
         name: slope**2 * part
         for name in ("disagreement", "propagated")

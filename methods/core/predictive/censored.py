@@ -38,8 +38,7 @@ class Censored(Transformed):
     An exponential turns a little doubt into values that are absurd. So beyond a knee, at the support's `far`
     or at twice a row's median, the upper tail is reined in. The median itself may extrapolate freely.
 
-    Moments are worked out on demand, and their parts keep their shares. With leading axes, as while members
-    train, they are `base`'s, with the mean clipped.
+    Moments are worked out on demand, and their parts keep their shares.
     """
 
     base: Transformed
@@ -119,7 +118,7 @@ class Censored(Transformed):
     def _is_moved(self) -> Tensor:
         """The rows whose distribution is not `base`'s."""
         mean, (low, high) = self.base.mean, self._scale.edges
-        if not self.has_spread or mean.dim() > 1:
+        if not self.has_spread:
             return torch.zeros_like(mean, dtype=torch.bool)
         if self._scale.transform or (self._is_count and not self.base.keeps_to_support):
             return torch.ones_like(mean, dtype=torch.bool)
@@ -192,7 +191,3 @@ class Censored(Transformed):
         moved = (below * heights.square() + (widths - below) * (1 - heights).square()).sum(0)
         moved = moved + (y - y.clamp(edges[0], edges[-1])).abs()
         return moved if self._is_moved.all() else moved.where(self._is_moved, self.base.crps(y))
-
-    def rough_crps(self, y: Tensor) -> Tensor:
-        """Before censoring, as the method trains."""
-        return self.base.rough_crps(y)

@@ -19,10 +19,14 @@ _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(3)
 
 def in_units(standardised: Predictive, scale: TargetScale) -> Transformed:
     """The one way out to the user, so nothing impossible passes it."""
-    found = (
-        Exponentiated(standardised, scale) if scale.transform else Affine(standardised, scale.mean, scale.std)
-    )
+    found = uncensored(standardised, scale)
     return found if scale.support == Support() else Censored(found, scale)
+
+
+def uncensored(standardised: Predictive, scale: TargetScale) -> Transformed:
+    if scale.transform is None:
+        return Affine(standardised, scale.mean, scale.std)
+    return Exponentiated(standardised, scale)
 
 
 class Exponentiated(Transformed):

@@ -19,6 +19,7 @@ from methods.core.rows import Rows
 from methods.parts.curvature.posteriors import DenseCurvature
 from methods.parts.gp.prior import labels_log_evidence
 from search_spaces.laplace import LaplaceConfig
+from search_spaces.target import TargetScale
 
 
 def labels(y, **fields):
@@ -30,7 +31,7 @@ def normal(std):
 
 
 def held_out(rows, std=1.0):
-    return HeldOutForecasts.of([rows], [Forecasts.of(normal(np.full(len(rows), std)))])
+    return HeldOutForecasts.of([rows], [Forecasts.of(normal(np.full(len(rows), std)))], TargetScale())
 
 
 def calibrated_std(held):
