@@ -29,6 +29,7 @@ def predict(
     exceeds: Annotated[list[str] | None, flag(RESULTS, "X,...", allow_leading_hyphen=True)] = None,
     adapt: Annotated[bool, flag(RESULTS)] = False,
     time: Annotated[str | None, flag(RESULTS, "COL,...")] = None,
+    explain: Annotated[bool, flag(RESULTS)] = False,
     input_std: Annotated[list[str] | None, flag(INPUT_NOISE, "COL=STD")] = None,
     propagation: Annotated[str | None, flag(INPUT_NOISE, "RULE")] = None,
     plugin: Annotated[list[str] | None, flag(OTHER, "FILE")] = None,
@@ -49,6 +50,7 @@ def predict(
         exceeds: Adds the chance that the target is above each value, as 34,64.
         adapt: Adapt `lower` and `upper` to the labels of earlier rows, where the table has them.
         time: For --adapt, the columns that order the rows. Default: as launched, or else the table's order.
+        explain: Adds each feature's part in `mean` and in `std`, as Shapley values.
         input_std: A feature's noise in its units, as COL=VALUE or COL=COL_OF_STDS. Repeatable.
         propagation: The rule that carries that noise through: monte_carlo (the default), taylor1, taylor2,
             moment_matching, gauss_hermite or unscented.
@@ -63,7 +65,7 @@ def predict(
     from sweep.tables.write import check_format, write_table
     from sweep.views.terminal.screen import Screen
 
-    request = PredictionRequest.checked(level, quantiles or [], exceeds or [])
+    request = PredictionRequest.checked(level, quantiles or [], exceeds or [], explain)
     destination = output_file(output, plugin or [])
     check_format(destination)
     if plugin:

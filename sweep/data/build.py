@@ -26,6 +26,7 @@ from sweep.data.input_std import resolve_stds
 from sweep.data.labelling import Labelling, rows_that_count
 from sweep.data.nasa import NasaTable
 from sweep.data.options import DataOptions
+from sweep.data.reference import constant_values
 from sweep.data.roles import columns_of, fit_features, likely_features, point_out_sentinels, resolve_names
 from sweep.data.slices import bins, slice_labels
 from sweep.data.sources import read_source
@@ -204,6 +205,7 @@ def build_dataset(
         held_out=parts,
         notes=table.notes,
         column_roles=roles,
+        constants=constant_values(table, roles, train),
         options=options,
         content_hash=table.content_hash(),
         dropped_rows=len(table) - len(kept),

@@ -1,6 +1,7 @@
 """A table made ready for a sweep: rows split, features encoded, the target standardised."""
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from sweep.data.encode import Encoder
 from sweep.data.labelling import Labelling
 from sweep.data.leakage import copied_rows, likely_leaks
 from sweep.data.options import DataOptions
+from sweep.data.reference import TrainingReference
 from sweep.images.image_set import ImageSet
 from sweep.images.spec import ImageInput
 
@@ -45,6 +47,8 @@ class Dataset(TrialData):
     held_out: dict[str, HeldOut]
     notes: list[str]
     column_roles: dict[str, str]
+    constants: dict[str, str]
+    """The one value of each column that was left out as constant in training."""
     options: DataOptions
     """The flags, with columns under their names in the table, and with the defaults that it decided."""
     conventions: Conventions
@@ -62,6 +66,12 @@ class Dataset(TrialData):
 
     def __repr__(self) -> str:
         return f"Dataset({self.name!r}, {self.describe()})"
+
+    @cached_property
+    def reference(self) -> TrainingReference:
+        """Of the rows that a model trains on, which under folds are the val rows too."""
+        rows = self.train if self.folds is None else self.train.join(self.val)
+        return TrainingReference.fit(self.encoder, rows, self.images, self.constants)
 
     def for_trials(self) -> TrialData:
         """The train and val rows alone, so that no trial can see a test row."""

@@ -25,6 +25,7 @@ from sweep.images.frozen import Extractor
 from sweep.images.spec import FROZEN_FILE
 from sweep.models.adapting import read_adaptation
 from sweep.models.checking import verdict
+from sweep.models.explanation import Explainer
 from sweep.models.labels import for_recalibration, read_labelled, with_roles
 from sweep.models.predictor import Predictor
 from sweep.models.recalibrating import recalibrated
@@ -85,6 +86,7 @@ class Model:
         *,
         adapt: bool = False,
         time: str | Sequence[str] | None = None,
+        explain: bool = False,
         input_std: Mapping[str, float | str] | None = None,
         propagation: str | None = None,
         input_covariance: pd.DataFrame | ArrayLike | None = None,
@@ -94,6 +96,8 @@ class Model:
 
         `lower` and `upper` bound the central interval of `level`. Each of `quantiles` adds a column such as
         `q0.1`, and each of `exceeds` one such as `p_above_64`. A value that the method lacks is NaN.
+        `explain` adds `mean_from_<feature>` and `std_from_<feature>`, which sum to `mean` and `std` with
+        `mean_baseline` and `std_baseline`.
 
         `adapt` fits `lower` and `upper` to the labels of earlier rows, in the order of the columns `time`.
 
@@ -102,7 +106,7 @@ class Model:
         its place: a DataFrame labelled by feature, or an array over `features`, perhaps one for each row.
         `input_degrees_of_freedom` makes the noise Student t.
         """
-        request = PredictionRequest.checked(level, quantiles, exceeds)
+        request = PredictionRequest.checked(level, quantiles, exceeds, explain)
         input_std = input_std.to_dict() if isinstance(input_std, pd.Series) else input_std
         noise = NoiseRequest(input_std, propagation, input_covariance, input_degrees_of_freedom)
         table = self._read(data)
@@ -218,9 +222,19 @@ class Model:
             return columns
 
         encoder = noise.encoder
-        frame = pd.DataFrame(self._predictor.tabulate(self._encode(encoder, table), columns_of, noise))
+        rows = self._encode(encoder, table)
+        frame = pd.DataFrame(self._predictor.tabulate(rows, columns_of, noise))
         frame = frame.reindex(columns=[*PREDICTION_COLUMNS, *request.quantiles, *request.thresholds])
-        return frame.assign(outside_training=encoder.outside_training(table))
+        reference, image = self._saved.reference, encoder.image
+        images = image.bank(table) if image and not image.frozen else None
+        frame["outside_training"] = encoder.outside_training(table)
+        frame["novelty"] = reference.novelty(encoder, table, rows, images) if reference else np.nan
+        if not request.explain:
+            return frame
+        explainer = Explainer(self._saved, self._predictor, noise, rows, images)
+        if explainer.caveat:
+            table.note(explainer.caveat)
+        return frame.join(pd.DataFrame(explainer.columns()))
 
     def _read(self, data: pd.DataFrame | str | Path) -> Table:
         return read_source(data, RowsToPredict(missing=self._saved.encoder.missing), self.features)

@@ -53,15 +53,17 @@ class PredictionRequest:
     # By the name of the column that answers each.
     quantiles: dict[str, float]
     thresholds: dict[str, float]
+    explain: bool = False
 
     @classmethod
-    def checked(cls, level: float, quantiles: Numbers, exceeds: Numbers) -> Self:
+    def checked(cls, level: float, quantiles: Numbers, exceeds: Numbers, explain: bool = False) -> Self:
         check_probability(level, "--level")
         probabilities = [check_probability(p, "--quantiles") for p in _numbers(quantiles, "--quantiles")]
         return cls(
             level,
             quantiles={f"q{_as_text(p)}": p for p in probabilities},
             thresholds={f"p_above_{_as_text(value)}": value for value in _numbers(exceeds, "--exceeds")},
+            explain=explain,
         )
 
 

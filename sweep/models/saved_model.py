@@ -22,6 +22,7 @@ from sweep.common.errors import InputError, first_line
 from sweep.common.files import checksum, replace_file
 from sweep.common.own_files import DESCRIPTION, WEIGHTS
 from sweep.data.encode import Encoder
+from sweep.data.reference import TrainingReference
 from sweep.images.spec import FROZEN_FILE, Frozen
 
 FORMAT = 2
@@ -88,6 +89,7 @@ class SavedModel(BaseModel):
     # How `encoder.input_std` is carried through the parts that do not account for it.
     propagation: Rule | None = None
     roles: RowRoles = RowRoles()
+    reference: TrainingReference | None = None
     # The SHA-256 of each file of weights, by its name. Released models of format 1 have none.
     checksums: dict[str, str] = {}
     _states: list[State]

@@ -31,6 +31,7 @@ def save_pyfunc(model_folder: Path, predictions: Path, destination: Path) -> Non
     outputs = [
         *(ColSpec("double", name) for name in PREDICTION_COLUMNS if name in filled),
         ColSpec("boolean", "outside_training"),
+        *([ColSpec("double", "novelty")] if model.reference else []),
     ]
     mlflow.pyfunc.save_model(
         str(destination),

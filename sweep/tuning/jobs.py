@@ -98,5 +98,6 @@ def saved_model(plan: Plan, job: Job, outcome: Outcome) -> SavedModel:
         parts=parts,
         calibration=outcome.calibration,
         propagation=dataset.propagation,
+        reference=dataset.reference,
         roles=RowRoles(**dataset.options.model_dump(include=set(RowRoles.model_fields))),
     ).with_states([model.state for model in outcome.models])
