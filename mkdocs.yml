@@ -22,6 +22,7 @@ nav:
   - Guide:
       - Choosing a method: methods/README.md
       - Your data: data.md
+      - The target: targets.md
       - Images: images.md
       - Backbones: backbones.md
       - Uncertain inputs: uncertain-inputs.md

@@ -40,7 +40,7 @@ def fit_effects(codes: Codes, labels: int, rows: Rows, seed: int) -> tuple[Colum
     weight = np.ones(len(rows)) if rows.weight is None else rows.weight / rows.weight.mean()
     sets = rows.groups if rows.groups is not None and np.ptp(rows.groups) else None
     if sets is None:
-        sets = np.arange(len(rows)) if rows.times is None else time_blocks(rows.times)
+        sets = np.arange(len(rows)) if rows.times is None else time_blocks(rows.times, rows.series)
     numbers = np.unique(sets, return_inverse=True)[1]
     parts = np.random.default_rng(seed).permutation(numbers.max() + 1)[numbers] % _PARTS
     own = np.zeros(len(rows))

@@ -122,14 +122,14 @@ def build_dataset(
         table.note(f"{options.split_column!r} marks no test rows, so they were cut from train.")
     marks_val = "val" in split[kept]
     if options.other_targets:
-        own = np.isin(
-            kept, _keep_rows(table, {target: np.isnan(y)}, reaches_minimum & np.isin(np.arange(len(y)), kept))
-        )
+        is_shared = np.isin(np.arange(len(y)), kept)
+        own = np.isin(kept, _keep_rows(table, {target: np.isnan(y)}, is_shared & reaches_minimum))
         split[kept] = shared_split(split[kept], ties, options, cuts_test, own)
         kept, ties = kept[own], ties.take(own)
     split, tuning_rows, folds = _split_and_fold(split[kept], ties, options, conventions, cuts_test, marks_val)
     _check_transform(table, y, kept, options)
-    check_stated_support(table, y, kept, options)
+    y_std = labelling.errors(table, kept, target)
+    check_stated_support(table, y, kept, options, y_std)
     options = options.model_copy(update={"folds": folds.count if folds else 1})
 
     train = kept[split == "train"]
@@ -174,7 +174,7 @@ def build_dataset(
         times=ties.times,
         series=pd.factorize(table.labels(options.series)[kept])[0] if options.series else None,
         weight=labelling.weights(table, kept),
-        y_std=labelling.errors(table, kept, target),
+        y_std=y_std,
     )
     start, parts = 0, {}
     for name, index in order.items():

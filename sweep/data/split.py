@@ -53,8 +53,8 @@ class Ties:
     has_own_stream: bool
 
     def take(self, rows: NDArray[np.bool_]) -> "Ties":
-        groups, times = (None if values is None else values[rows] for values in (self.groups, self.times))
-        return replace(self, groups=groups, times=times)
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(self, groups=groups, times=None if self.times is None else self.times[rows])
 
     def blocks(self, rows: NDArray[np.intp], purpose: Literal["split", "folds"]) -> NDArray[np.intp]:
         """Numbers the sets of `rows` that stay together: the latest first, or at random."""

@@ -32,6 +32,7 @@ _SHARE_NEAR_100 = 0.03
 # Fractions spread wider than this. A density or a ratio may lie just below 1 by chance.
 _LEAST_STD_OF_FRACTION = 0.02
 _TAIL_ROWS = 10
+_MOST_ERRORS = 6
 _WORDS: dict[TargetKind, str] = {
     "real": "any real number",
     "positive": "positive",
@@ -140,6 +141,9 @@ def fit_support(y: Values, options: DataOptions) -> Support:
     """From the training rows' targets, which vary."""
     support = _stated(options) if options.target_kind else _within_stated_bounds(y, *options.stated_bounds)
     low, high = support.low, support.high
+    if support.kind == "count" and options.target_std:
+        # Whole labels with a known error were rounded, and the true values were not.
+        support = replace(support, kind="nonnegative")
     if support.kind == "count":
         low, high = float(math.ceil(low or 0)), None if high is None else float(math.floor(high))
     is_open = (support.kind != "real" or options.target_transform) and high is None and y.max() > 0
@@ -147,8 +151,16 @@ def fit_support(y: Values, options: DataOptions) -> Support:
     return Support(support.kind, low, high, bool(y.min() == low), bool(y.max() == high), far)
 
 
-def check_stated_support(table: Table, y: Values, kept: NDArray[np.intp], options: DataOptions) -> None:
-    outside = kept[_stated(options).excludes(y[kept])]
+def check_stated_support(
+    table: Table, y: Values, kept: NDArray[np.intp], options: DataOptions, y_std: Values | None
+) -> None:
+    """Bounds are those of the true value, so a label may pass them by a few of its `y_std`."""
+    support, labels = _stated(options), y[kept]
+    if y_std is not None:
+        if support.kind == "count":
+            raise InputError("A count has no Gaussian error. Leave out --target-std or --target-kind count.")
+        labels = labels.clip(*support.ends).clip(labels - _MOST_ERRORS * y_std, labels + _MOST_ERRORS * y_std)
+    outside = kept[support.excludes(labels)]
     if len(outside):
         flags = (("--target-kind", options.target_kind), ("--bounds", options.bounds))
         raise InputError(

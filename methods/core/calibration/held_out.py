@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -142,7 +142,7 @@ class HeldOutForecasts:
         return Rows(np.empty((len(self.y), 0), np.float32), self.y, y_std=self.y_std, weight=self.weight)
 
     def _take(self, index: slice | Index) -> Self:
-        arrays = {
+        arrays: dict[str, Any] = {
             name: values[index] for name, values in vars(self).items() if isinstance(values, np.ndarray)
         }
         return replace(self, forecasts=self.forecasts.take(index), **arrays)

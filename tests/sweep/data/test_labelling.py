@@ -123,3 +123,15 @@ def test_score_takes_weights_and_errors(workdir, cli):
     rows.loc[rows.index.repeat(rows["w"])].assign(std=0.5).to_csv("repeated.csv", index=False)
     weighted = cli("score", "weighted.csv", "--weight", "w", "--target-std", 0.4, "--json")[1]
     assert json.loads(weighted) == pytest.approx(json.loads(cli("score", "repeated.csv", "--json")[1]))
+
+
+def test_a_label_may_pass_the_true_values_bounds_by_its_error():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"a": rng.uniform(0, 3, 300)})
+    rows["y"] = rows["a"] + rng.normal(0, 0.5, 300)
+    flags = {"target": "y", "bounds": "0,", "folds": 1}
+    assert sweep.fit("linear", rows, target_std=0.5, **flags).predict(rows)["lower"].min() >= 0
+    with pytest.raises(sweep.InputError, match="rules out"):
+        sweep.load_data(rows, target_std=0.01, **flags)
+    rounded = sweep.load_data(rows.round().abs(), target="y", target_std=0.3)
+    assert rounded.target_scale.support.kind == "nonnegative"
