@@ -9,13 +9,13 @@ from torch import nn
 from methods.core.kernel_posterior import KernelPosterior
 from methods.core.rows import TrialData
 from methods.core.training import Trainer
-from methods.parts.gp.sparse import SparseGp
+from methods.parts.gp.any_likelihood import AnyLikelihoodGp
 from methods.running.trainable import make_trainable
 from search_spaces.space import Shape
 from search_spaces.svgp import SvgpConfig
 
 
-class Svgp(SparseGp[SvgpConfig]):
+class Svgp(AnyLikelihoodGp[SvgpConfig]):
     def __init__(self, config: SvgpConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed, nn.Identity(), shape.features)
 
@@ -24,7 +24,9 @@ class Svgp(SparseGp[SvgpConfig]):
         self.prior.start_at_best_evidence(data.train, self.seed)
         self.maximise_elbo(data, trainer, self.config.lr, min(trainer.epochs, self.config.max_epochs))
 
-    def kernel_posterior(self) -> KernelPosterior:
+    def kernel_posterior(self) -> KernelPosterior | None:
+        if self.output is not None:
+            return None
         return self.prior.posterior(
             self.inducing_points, self.prior.cholesky(self.inducing_points), self.q_mean, self.q_root
         )

@@ -1,6 +1,6 @@
 """The hyperparameter `likelihood`, and which of its values suit a target."""
 
-from typing import Literal, get_args
+from typing import ClassVar, Literal, get_args
 
 from search_spaces.space import Choices, Config, Shape, tunable
 from search_spaces.target import Support, TargetScale
@@ -53,6 +53,9 @@ def likelihood_violation(name: str, target: TargetScale, has_target_std: bool = 
 
 
 class LikelihoodConfig(Config):
+    # Whether the method has one function, so that all else about a likelihood is the same in every row.
+    gives_location_only: ClassVar[bool] = False
+
     # A stored config that lacks the field means this default. A sweep starts from `suitable_likelihoods`.
     likelihood: LikelihoodName = tunable(
         "gaussian",
@@ -64,6 +67,8 @@ class LikelihoodConfig(Config):
     def likelihood_violation(self, name: str, target: TargetScale, has_target_std: bool) -> str | None:
         if name != "gaussian" and getattr(self, "noise_std", None) is not None:
             return f"noise_std is a Gaussian's, so it cannot go with likelihood {name}; drop one"
+        if self.gives_location_only and (name == "mixture" or name != body_of(name)):
+            return f"likelihood {name} needs several functions, and it has one; use a network or boosting"
         return likelihood_violation(name, target, has_target_std)
 
     def suitable_likelihoods(self, target: TargetScale, has_target_std: bool) -> list[str]:
@@ -80,3 +85,14 @@ class LikelihoodConfig(Config):
     def constraint_violation(self, shape: Shape) -> str | None:
         violation = self.likelihood_violation(self.likelihood, shape.target, has_target_std=False)
         return violation or super().constraint_violation(shape)
+
+
+class LocationOnlyConfig(LikelihoodConfig):
+    gives_location_only = True
+
+    likelihood: LikelihoodName = tunable(
+        "gaussian",
+        Choices("gaussian", "student_t"),
+        "The target's distribution. Where they suit the target's kind, a sweep also tries gamma, lognormal, "
+        "beta and negative_binomial.",
+    )

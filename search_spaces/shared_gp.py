@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from search_spaces.likelihoods import LocationOnlyConfig
 from search_spaces.shared import GradientConfig, NetworkConfig
 from search_spaces.space import APPENDIX, Choices, Config, Range, tunable
 
@@ -36,7 +37,7 @@ class SparseGpConfig(KernelConfig, GradientConfig):
     )
 
 
-class DeepKernelConfig(SparseGpConfig, NetworkConfig):
+class DeepKernelConfig(LocationOnlyConfig, SparseGpConfig, NetworkConfig):
     lr: float = NetworkConfig.retuned("lr", 1e-2, Range(1e-3, 3e-2, log=True))
     batch_size: int = NetworkConfig.retuned("batch_size", 256, Range(128, 512, log=True))
     burn_in: float = tunable(

@@ -1,10 +1,11 @@
 from search_spaces.catalog import register
+from search_spaces.likelihoods import LocationOnlyConfig
 from search_spaces.shared_gp import SparseGpConfig
 from search_spaces.space import Range, tunable
 
 
 @register("svgp", "Gaussian process")
-class SvgpConfig(SparseGpConfig):
+class SvgpConfig(LocationOnlyConfig, SparseGpConfig):
     """A sparse variational Gaussian process."""
 
     lr: float = SparseGpConfig.retuned("lr", 0.1, Range(0.01, 0.2, log=True))

@@ -17,6 +17,7 @@ from methods.core.label_noise import squared_errors
 from methods.core.predictive.base import Predictive
 from methods.core.predictive.mixture import Mixture
 from methods.core.predictive.normal import Normal
+from methods.core.predictive.tobit import RoughlyCensored
 from search_spaces.target import TargetScale
 
 # In standard deviations of the target. It keeps the NLL finite where a fit is exact.
@@ -102,6 +103,10 @@ class Likelihood(nn.Module, ABC):
         """Those of its parameters that are not the offset of a location or a dispersion."""
         return []
 
+    def as_monitored(self, predictive: Predictive) -> Predictive:
+        """One of its predictions, as it is scored to choose an epoch."""
+        return predictive
+
     def prepare(self, y: Tensor) -> None:
         """Set its own parameters before a burn-in, for the targets `y` [rows]."""
 
@@ -156,6 +161,9 @@ class LocationScale(Likelihood):
         for edge, side in self.edges:
             nll = torch.where(side * y <= side * edge, -log_cdf(side * (edge - location) / scale), nll)
         return nll
+
+    def as_monitored(self, predictive: Predictive) -> Predictive:
+        return RoughlyCensored(predictive, self.edges) if self.edges else predictive
 
     def _gaussian_nll(self, mean: Tensor, std: Tensor, y: Tensor, y_std: Tensor | None) -> Tensor:
         std = std if y_std is None else std.hypot(y_std)

@@ -249,6 +249,7 @@ class Bounded(Likelihood):
 def likelihood_for(config: Config, target: TargetScale = UNSCALED, models: int | None = None) -> Likelihood:
     """The one place that chooses a likelihood, from whichever of its hyperparameters `config` has."""
     name, constant = getattr(config, "likelihood", None), getattr(config, "noise", "head") == "constant"
+    constant = constant or getattr(config, "gives_location_only", False)
     if name is None:
         # Such a method builds a loss of its own on the Gaussian, and knows of no bounds.
         name, target = "gaussian", replace(target, support=Support())

@@ -1,5 +1,6 @@
 """A network whose outputs are the parameters of a likelihood."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 from methods.core.backbones import Network
@@ -45,7 +46,12 @@ class LikelihoodNetwork(BatchMethod[ConfigT]):
         trainer.run(self, data, self.main_stage(trainer.epochs_left))
 
     def main_stage(self, epochs: int, members: Members | None = None) -> BatchStage:
-        return BatchStage("train", self.loss, self.config, epochs, self.predict_roughly, members=members)
+        def monitored(predict: Callable[[Batch], Predictive]) -> Callable[[Batch], Predictive]:
+            return lambda batch: self.output.as_monitored(predict(batch))
+
+        members = members and Members(members.count, monitored(members.predict))
+        predict = monitored(self.predict_roughly)
+        return BatchStage("train", self.loss, self.config, epochs, predict, members=members)
 
     def predict_roughly(self, batch: Batch) -> Predictive:
         """What chooses the best epoch. A method whose prediction is costly gives a cheaper one."""

@@ -11,8 +11,8 @@ from methods.core.noise import Noise
 from methods.core.rows import TrialData
 from methods.core.stage import BatchStage
 from methods.core.training import Trainer
+from methods.parts.gp.any_likelihood import AnyLikelihoodGp
 from methods.parts.gp.prior import at_most, mean_distance
-from methods.parts.gp.sparse import SparseGp
 from search_spaces.shared_gp import DeepKernelConfig
 
 _START_ROWS = 1000
@@ -20,7 +20,7 @@ _START_ROWS = 1000
 _JOINT_RATE = 0.3
 
 
-class DeepKernel(SparseGp[DeepKernelConfig]):
+class DeepKernel(AnyLikelihoodGp[DeepKernelConfig]):
     # At a network's rate, the noise would take longer to find its size than training lasts.
     prior_pace = 10.0
 

@@ -37,7 +37,7 @@ from search_spaces.space import Shape
 SparseConfigT = TypeVar("SparseConfigT", bound=SparseGpConfig)
 
 _CLUSTERED_ROWS = 4096
-_ROWS_AT_ONCE = 2048
+ROWS_AT_ONCE = 2048
 
 
 class SparseGp(BatchMethod[SparseConfigT]):
@@ -89,7 +89,9 @@ class SparseGp(BatchMethod[SparseConfigT]):
 
     def _latent(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The function's mean and variance, each [rows]."""
-        whitened = self.prior.whitened(self.inducing_points, features)
+        return self._moments(features, self.prior.whitened(self.inducing_points, features))
+
+    def _moments(self, features: Tensor, whitened: Tensor) -> tuple[Tensor, Tensor]:
         unexplained = (self.prior.variance(features) - whitened.square().sum(0)).clamp_min(0)
         return (
             self.prior.mean.constant + self.q_mean @ whitened,
@@ -116,7 +118,7 @@ class SparseGp(BatchMethod[SparseConfigT]):
         cholesky = self.prior.cholesky(self.inducing_points)
         weights = precisions(self.prior.noise_variance, rows) / self.config.kl_weight
         precision, pull = torch.ones_like(self.q_mean).diag(), torch.zeros_like(self.q_mean)
-        for some, weight in zip(rows.split(_ROWS_AT_ONCE), weights.split(_ROWS_AT_ONCE), strict=True):
+        for some, weight in zip(rows.split(ROWS_AT_ONCE), weights.split(ROWS_AT_ONCE), strict=True):
             whitened = self.prior.whitened(self.inducing_points, self.features(some), cholesky)
             precision += (weight * whitened) @ whitened.T
             pull += whitened @ (weight * (some.y.double() - self.prior.mean.constant))
@@ -142,8 +144,12 @@ class SparseGp(BatchMethod[SparseConfigT]):
 
         self.solve_q(rows)
         config = self.config.model_copy(update={"lr": lr})
-        stage = BatchStage("train", self.loss, config, epochs, self.predict_batch, after_step=after_step)
+        stage = BatchStage("train", self.loss, config, epochs, self.predict_roughly, after_step=after_step)
         trainer.run(self, data, stage)
+
+    def predict_roughly(self, batch: Batch) -> Predictive:
+        """What chooses the best epoch."""
+        return self.predict_batch(batch)
 
     def predict_batch(self, batch: Batch) -> Predictive:
         mean, variance = self._latent(self.features(batch))

@@ -87,6 +87,17 @@ def test_a_target_at_a_bound_counts_as_any_value_beyond_it(name, tolerance):
     )
 
 
+@pytest.mark.parametrize(("name", "tolerance"), [("gaussian", 1e-3), ("student_t", 0.03), ("mixture", 0.03)])
+@torch.no_grad()
+def test_an_epoch_is_chosen_by_the_crps_between_the_bounds(name, tolerance):
+    likelihood = likelihood_for(MveConfig(likelihood=name), TargetScale(support=CLOSED)).double()
+    predictive, y = likelihood.predictive(OUTPUTS), torch.tensor([0, 0, 0.25, 0.5, 1, 1]).double()
+    points = np.arange(0.5, 200) / 200
+    expected = sum((predictive.cdf(torch.full_like(y, at)) - 1.0 * (y <= at)) ** 2 for at in points) / 200
+    found = likelihood.as_monitored(predictive).rough_crps(y)
+    assert (found - expected).abs().mean() < tolerance
+
+
 def with_support(x, y, support):
     data = as_trial_data(x, y)
     return replace(data, target_scale=replace(data.target_scale, support=support))
@@ -128,3 +139,30 @@ def test_a_method_learns_where_the_zeros_are(method):
     assert np.abs(at_zero.numpy() - stats.logistic.sf(2 * points)).mean() < 0.08
     mean = 4 * np.exp(points / 2) * stats.logistic.cdf(2 * points)
     assert np.abs(fitted.predict(points)["mean"] - mean).mean() < 0.6
+
+
+@pytest.mark.parametrize("method", ["svgp", "dkl"])
+def test_a_sparse_gp_finds_the_quantiles_of_counts(method):
+    rng = np.random.default_rng(2)
+    x, points = rng.uniform(-1.7, 1.7, 600), np.linspace(-1.4, 1.4, 15)
+
+    def truth(at):
+        return stats.nbinom(4, 4 / (4 + np.exp(2 + at)))
+
+    data = with_support(x, truth(x).rvs(random_state=rng) * 1.0, COUNT)
+    fitted = fit_method(method, data, 15, likelihood="negative_binomial", inducing_points=12)
+    found = fitted.predict(points)
+    np.testing.assert_allclose(found["mean"], truth(points).mean(), rtol=0.2)
+    np.testing.assert_allclose(found["upper"], truth(points).ppf(0.95), rtol=0.2, atol=1)
+    assert (found["epistemic_std"] < found["aleatoric_std"] / 2).all()
+    assert fitted.method.kernel_posterior() is None
+
+
+def test_boosting_finds_the_line_beneath_a_censored_target():
+    rng = np.random.default_rng(3)
+    x = rng.uniform(-1.7, 1.7, 800)
+    data = with_support(x, np.maximum(x + rng.normal(0, 0.7, 800), 0), WITH_ZEROS)
+    fitted, points = fit_method("boosting", data, 1, leaves=4, leaf_rows=30), np.linspace(-1.2, 1.2, 15)
+    predictive = fitted.method.predict(torch.tensor(points)[:, None])
+    at_zero = predictive.cdf(torch.tensor(fitted.scale.standardise(np.zeros(15))))
+    assert np.abs(at_zero.numpy() - stats.norm.cdf(-points / 0.7)).mean() < 0.05

@@ -38,6 +38,8 @@ def space_of(target, defaults=None, method="mve", **flags):
         ("positive", {"target_transform": "log"}, "gaussian mixture"),
         ("positive", {"target_std": "0.01"}, "gaussian mixture"),
         ("positive", {"method": "bnn_vi", "set": "noise_std=1"}, "gaussian"),
+        ("count", {"method": "svgp"}, "negative_binomial gaussian student_t"),
+        ("zeros", {"method": "svgp"}, "gaussian student_t"),
         ("count", {"defaults": FORMAT_1_DEFAULTS}, "gaussian"),
     ],
 )
