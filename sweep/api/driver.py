@@ -11,20 +11,31 @@ from sweep.api.isolation import IsolatedJobs, is_disk_error, noting_error
 from sweep.api.judging import judge_models
 from sweep.common.errors import SweepError
 from sweep.common.signals import interrupting_signals
+from sweep.common.uris import redact
 from sweep.planning.plan import Plan
+from sweep.planning.tracking_uri import runs_page
 from sweep.results.best_models import new_best_model, settle_model
 from sweep.results.damage import has_whole_refit, is_whole_model, mend_tables
 from sweep.results.folder import open_ledger
 from sweep.results.ledger import STACK, Ledger
-from sweep.results.row_scores import write_slices
-from sweep.results.summary import build_summary, standings, write_summary
+from sweep.results.mlflow_updates import Curves, Source
+from sweep.results.row_scores import is_scored, write_slices
+from sweep.results.summary import build_summary, write_summary
 from sweep.results.tracker import Tracker
 from sweep.results.trials_table import TrialsFile
-from sweep.tuning.jobs import Executor, Running
+from sweep.tuning.jobs import Executor, Job, Running
 from sweep.tuning.ray_executor import RayExecutor
 from sweep.tuning.rebuilding import Rebuilding
+from sweep.views.terminal.leaderboard import show_runs
 from sweep.views.terminal.progress import Progress
 from sweep.views.terminal.screen import Screen
+
+
+def _source(plan: Plan) -> Source:
+    dataset, data = plan.dataset, plan.options.data
+    place = redact(str(data)) if isinstance(data, str | Path) else "a DataFrame"
+    # The lengths that MLflow's tables hold.
+    return Source(dataset.name[:250] or "data", dataset.content_hash[:32], place)
 
 
 class _Driver:
@@ -32,10 +43,22 @@ class _Driver:
 
     def __init__(self, plan: Plan, ledger: Ledger, screen: Screen) -> None:
         self._plan, self._ledger, self._screen = plan, ledger, screen
-        self._tracker = Tracker(ledger, plan.tracking_uri, plan.options.experiment or plan.title, screen.warn)
+        experiment = plan.options.experiment or plan.title
+        self._tracker = Tracker(
+            ledger, plan.tracking_uri, experiment, _source(plan), screen.warn, self._show_runs
+        )
         self._trials_file = TrialsFile(ledger)
         self._errors: dict[str, str] = {}
-        self._executor: Executor = RayExecutor(plan, ledger.folder, screen.say, on_start=self._use_the_wait)
+        self._executor: Executor = RayExecutor(
+            plan, ledger.folder, screen.say, self._use_the_wait, self._show_live
+        )
+
+    def _show_runs(self, experiment_id: str) -> None:
+        uri = self._plan.tracking_uri
+        show_runs(runs_page(uri, experiment_id, self._ledger.metric), uri, self._screen.say)
+
+    def _show_live(self, job: Job, seconds: float, curves: Curves) -> None:
+        self._tracker.show_live(job.method, job.number, seconds, curves)
 
     def _use_the_wait(self) -> None:
         """The first worker is seconds away."""
@@ -56,21 +79,33 @@ class _Driver:
                 self._retrain()
             if self._errors != ledger.errors:
                 ledger.append("errors", errors=self._errors)
-            summary = build_summary(ledger)
+            self._trials_file.write()
+            summary = write_summary(ledger, build_summary(ledger))
+            files = self._draw(summary)
         except BaseException:
             self._tracker.close(None)
             with contextlib.suppress(OSError):
                 self._trials_file.write()
             raise
-        scored = {name: line for name, line in standings(summary).items() if ledger.methods[name].is_scored}
-        self._tracker.close(scored)
+        self._tracker.close(summary, files)
         self._trials_file.write()
-        summary = write_summary(ledger, summary)
+        if self._tracker.experiment_id:
+            summary["runs_page"] = runs_page(
+                self._plan.tracking_uri, self._tracker.experiment_id, ledger.metric
+            )
+        return write_summary(ledger, summary)
 
+    def _draw(self, summary: dict[str, Any]) -> dict[str, bytes]:
+        """Write the report, and give the files that MLflow shows with the winner."""
         from sweep.views.html.page import write_report
+        from sweep.views.html.predictions import calibration_plot
 
+        ledger, winner = self._ledger, summary["best_method"]
         write_report(ledger, summary)
-        return summary
+        report = ledger.folder / "report.html"
+        files = {report.name: report.read_bytes()} if report.exists() else {}
+        plot = calibration_plot(ledger, winner) if winner and is_scored(ledger, winner) else None
+        return files | ({"calibration.png": plot} if plot else {})
 
     def _search(self) -> None:
         from sweep.tuning.scheduler import Scheduler

@@ -21,7 +21,8 @@ _SECRETS = [
         rf"{_SCHEME}[^\s/:]{{0,200}}:({_WORD})@",
         rf"{_SCHEME}[^\s/:]{{0,200}}:(?!\d+\b)([^\n/@]{{1,200}})@",
         r"(?<![\w+.:/-])[\w.-]{1,200}:([^\s/]{1,4000})@[\w.-]",
-        rf"[?&;#][\w.-]{{0,40}}(?:{_PARAMETER})[\w.-]{{0,40}}=([^\s&;'\"]+)",
+        # The exception names a view of MLflow's runs.
+        rf"[?&;#](?!viewStateShareKey=uqsweep-)[\w.-]{{0,40}}(?:{_PARAMETER})[\w.-]{{0,40}}=([^\s&;'\"]+)",
     )
 ]
 _HIDDEN = "***"

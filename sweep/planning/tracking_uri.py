@@ -3,7 +3,7 @@
 import os
 import shlex
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from sweep.common.errors import InputError
 from sweep.common.files import local_path
@@ -39,8 +39,24 @@ def resolve_tracking_uri(flag: str | None) -> str:
     return sqlite_uri((as_typed if is_unescaped else decoded).absolute())
 
 
-def how_to_browse(uri: str) -> str:
-    """The page to open, or the command that serves it."""
-    if uri.startswith("http"):
-        return redact(uri)
+def how_to_serve(uri: str) -> str | None:
+    """The command that serves MLflow's pages, unless a server does."""
+    if uri.startswith(("http", "databricks")):
+        return None
     return f"mlflow ui --backend-store-uri {shlex.quote(redact(uri))}"
+
+
+def view_key(metric: str) -> str:
+    """Of the saved view that shows an experiment's runs as a leaderboard."""
+    return f"uqsweep-{metric}"
+
+
+def runs_page(uri: str, experiment_id: str, metric: str) -> str | None:
+    """The experiment's runs, best method first. Its own page opens on traces, of which it has none."""
+    if uri.startswith("databricks"):
+        return None
+    server = "http://127.0.0.1:5000"
+    if uri.startswith("http"):
+        parts = urlsplit(uri)
+        server = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+    return f"{server}/#/experiments/{experiment_id}/runs?viewStateShareKey={view_key(metric)}"

@@ -154,20 +154,29 @@ class Ledger:
             self.append("sweep", format=FORMAT, migrated_from=self.format, defaults=self.defaults)
 
     def append(self, event: str, **fields: Any) -> None:
-        if fields.get("error"):
-            fields["error"] = redact(fields["error"])
-        line = json.dumps({"event": event, "time": round(time.time(), 3), **fields}, allow_nan=False).encode()
+        self.append_all([{"event": event, **fields}])
+
+    def append_all(self, events: list[dict[str, Any]]) -> None:
+        """With one wait for the disk."""
+        lines = []
+        for fields in events:
+            hidden = {"error": redact(fields["error"])} if fields.get("error") else {}
+            stamped = {"event": fields["event"], "time": round(time.time(), 3)} | fields | hidden
+            lines.append(json.dumps(stamped, allow_nan=False).encode() + b"\n")
+        if not lines:
+            return
         with self._writing, (self.folder / LEDGER).open("r+b") as file:
             if self.closed:
                 raise RuntimeError("the ledger is closed")
             # Overwrites a line that a crash or a full disk tore.
             file.seek(self._whole_bytes)
             file.truncate()
-            file.write(line + b"\n")
+            file.writelines(lines)
             file.flush()
             os.fsync(file.fileno())
-            self._whole_bytes += len(line) + 1
-            self._apply(json.loads(line))
+            for line in lines:
+                self._whole_bytes += len(line)
+                self._apply(json.loads(line))
 
     def ranking(self) -> list[str]:
         """The methods that have a model, best first by their validation score."""

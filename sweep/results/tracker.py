@@ -9,26 +9,44 @@ from typing import TYPE_CHECKING, Any
 from sweep.common.environment import prepare_for_mlflow
 from sweep.common.own_files import REFIT
 from sweep.common.uris import redact
-from sweep.results.ledger import Ledger
+from sweep.results.ledger import Ledger, Trial
+from sweep.results.mlflow_updates import Curves, Live, Source
 from sweep.results.model_uploads import ModelUploads
 
 if TYPE_CHECKING:
     from sweep.results.mlflow_runs import MlflowRuns
 
 _POLL_SECONDS = 0.25
+# Trials that end within this time are delivered together.
+_ROUND_SECONDS = 1
 _RETRY_SECONDS = 5
 _STALL_SECONDS = 60
 _INTERRUPTED_SECONDS = 5
 
 
 class Tracker:
-    def __init__(self, ledger: Ledger, uri: str, experiment: str, warn: Callable[[str], None]) -> None:
-        self._ledger, self._uri, self._experiment, self._warn = ledger, uri, experiment, warn
+    """`on_connect` hears the experiment's id, on this thread."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        uri: str,
+        experiment: str,
+        source: Source,
+        warn: Callable[[str], None],
+        on_connect: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self._ledger, self._uri, self._experiment, self._source = ledger, uri, experiment, source
+        self._warn, self._on_connect = warn, on_connect
+        self.experiment_id: str | None = None
+        # The latest news of the trials that are training, by method and number.
+        self._live: dict[tuple[str, int], Live] = {}
+        self._files: dict[str, bytes] = {}
         self._thread = threading.Thread(target=self._work, name="uqsweep-mlflow", daemon=True)
         self._closing = threading.Event()
         self._runs: MlflowRuns | None = None
         self._delivered: dict[str, int] = {}
-        self._standings: dict[str, dict[str, Any]] | None = None
+        self._summary: dict[str, Any] | None = None
         self._last_progress = time.monotonic()
         self._problem: str | None = None
         self._complete = False
@@ -40,12 +58,15 @@ class Tracker:
             prepare_for_mlflow()
             self._thread.start()
 
-    def close(self, standings: dict[str, dict[str, Any]] | None) -> None:
-        """Deliver what is left, with each scored method's standing; None if the sweep was cut short."""
-        self._standings = standings
+    def show_live(self, method: str, number: int, seconds: float, curves: Curves) -> None:
+        self._live[method, number] = Live(seconds, curves)
+
+    def close(self, summary: dict[str, Any] | None, files: dict[str, bytes] | None = None) -> None:
+        """Deliver what is left, and `files` for the winner's runs. A sweep cut short has no summary."""
+        self._summary, self._files = summary, files or {}
         self._closing.set()
         closed = self._last_progress = time.monotonic()
-        if standings is None:
+        if summary is None:
             while self._runs and self._thread.is_alive() and time.monotonic() - closed < _INTERRUPTED_SECONDS:
                 self._thread.join(_POLL_SECONDS)
             return
@@ -74,7 +95,7 @@ class Tracker:
 
     def _work(self) -> None:
         while True:
-            last_round, pause = self._closing.is_set(), _POLL_SECONDS
+            last_round, pause = self._closing.is_set(), _ROUND_SECONDS
             try:
                 self._deliver(last_round)
             except Exception as error:
@@ -91,43 +112,71 @@ class Tracker:
     def _deliver(self, last_round: bool) -> None:
         from sweep.results.mlflow_runs import MlflowRuns
 
-        runs = self._runs = self._runs or MlflowRuns(self._ledger, self._uri, self._experiment)
+        runs = self._runs = self._runs or MlflowRuns(self._ledger, self._uri, self._experiment, self._source)
+        if self.experiment_id is None:
+            self.experiment_id = runs.experiment_id
+            if not last_round:
+                self._on_connect(runs.experiment_id)
         if last_round:
             self._finish(runs)
             return
+        self._deliver_some(runs, self._training(), until=self._closing.is_set)
         for method in list(self._ledger.methods):
             self._deliver_trials(runs, method, until=self._closing.is_set)
 
+    def _training(self) -> list[tuple[Trial, Live | None]]:
+        news = [(key, self._live.pop(key)) for key in list(self._live)]
+        trials = [(self._ledger.methods[method].trials[number], live) for (method, number), live in news]
+        return [(trial, live) for trial, live in trials if trial.state == "running"]
+
     def _deliver_trials(self, runs: "MlflowRuns", method: str, until: Callable[[], bool]) -> None:
-        for trial in self._ledger.methods[method].finished[self._delivered.get(method, 0) :]:
+        ended = self._ledger.methods[method].finished[self._delivered.get(method, 0) :]
+        sent = self._deliver_some(runs, [(trial, None) for trial in ended], until)
+        self._delivered[method] = self._delivered.get(method, 0) + sent
+
+    def _deliver_some(
+        self, runs: "MlflowRuns", trials: list[tuple[Trial, Live | None]], until: Callable[[], bool]
+    ) -> int:
+        """It gives how many it has sent."""
+        for start in range(0, len(trials), runs.trials_at_once):
             if until() or self._ledger.closed:
-                return
-            runs.deliver_trial(trial)
-            self._delivered[method] = self._delivered.get(method, 0) + 1
-            self._last_progress = time.monotonic()
+                return start
+            runs.deliver_trials(trials[start : start + runs.trials_at_once])
+            self._note_progress()
+        return len(trials)
+
+    def _note_progress(self) -> None:
+        self._last_progress = time.monotonic()
 
     def _finish(self, runs: "MlflowRuns") -> None:
         """One method's failure spares the others, and its parent run is ended all the same."""
         self._problem = None
-        interrupted, methods = self._standings is None, list(self._ledger.methods)
+        summary = self._summary
+        interrupted, methods = summary is None, list(self._ledger.methods)
         # An interrupted sweep has seconds left, which a backlog of trials would use up.
         for method in methods if interrupted else ():
             with self._noting_failure():
                 runs.end_parent(method, interrupted)
+        with self._noting_failure():
+            runs.end_open_trials()
+        for method in methods:
+            with self._noting_failure():
+                self._deliver_trials(runs, method, until=lambda: False)
+        # Only now, because the stack's description links to the others' runs.
         for method in methods:
             if self._ledger.closed:
                 return
-            with self._noting_failure():
-                self._deliver_trials(runs, method, until=lambda: False)
-                if self._standings and method in self._standings:
-                    runs.deliver_choice(method, self._standings[method])
+            record = self._ledger.methods[method]
+            if summary and record.is_scored and self._delivered.get(method) == len(record.finished):
+                with self._noting_failure():
+                    runs.deliver_choice(method, summary)
                     self._chosen.append(method)
-                    self._last_progress = time.monotonic()
+                    self._note_progress()
             with self._noting_failure():
                 runs.end_parent(method, interrupted)
-        if not interrupted:
+        if summary:
             with self._noting_failure():
-                self._hand_over(runs)
+                self._hand_over(runs, summary)
         if self._problem is None:
             self._complete = True
             return
@@ -137,13 +186,16 @@ class Tracker:
             for method in methods:
                 runs.end_parent(method, interrupted)
 
-    def _hand_over(self, runs: "MlflowRuns") -> None:
+    def _hand_over(self, runs: "MlflowRuns", summary: dict[str, Any]) -> None:
         name = self._ledger.predicts_with()
+        if name is None or summary["best_method"] not in self._chosen:
+            runs.unmark_winner()
+            return
         if name == REFIT:
             runs.deliver_refit()
             self._chosen.insert(0, REFIT)
-        if name and name in self._chosen:
-            runs.mark_predicting(name)
+        runs.mark_winner(name, summary)
+        runs.deliver_files(name, self._files, self._note_progress)
 
     @contextlib.contextmanager
     def _noting_failure(self) -> Iterator[None]:

@@ -79,6 +79,10 @@ class Dispatcher:
     def is_done(self) -> bool:
         return not (self._attempts or self._retries or self._jobs.ready())
 
+    @property
+    def board(self) -> ray_workarounds.NoticeBoard:
+        return self._board
+
     def close(self) -> None:
         self._capacity.demand.withdraw()
         self._board.clear()

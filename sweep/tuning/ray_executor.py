@@ -9,9 +9,11 @@ from methods.core.rows import TrialData
 from sweep.common.errors import InputError
 from sweep.common.signals import interrupting_signals
 from sweep.planning.plan import Plan
+from sweep.results.mlflow_updates import Curves
 from sweep.tuning import cluster
 from sweep.tuning.checkpoint_files import CheckpointFiles
-from sweep.tuning.jobs import JobSource, Running
+from sweep.tuning.jobs import Job, JobSource, Running
+from sweep.tuning.live_curves import CurveReader
 
 _kept_running: list[contextlib.ExitStack] = []
 
@@ -28,12 +30,18 @@ def one_ray_start() -> Iterator[None]:
 
 
 class RayExecutor:
-    """`on_start` is called as Ray starts."""
+    """`on_start` is called as Ray starts, and `on_progress` with the news of a job that is training."""
 
     def __init__(
-        self, plan: Plan, folder: Path, say: Callable[[str], None], on_start: Callable[[], None]
+        self,
+        plan: Plan,
+        folder: Path,
+        say: Callable[[str], None],
+        on_start: Callable[[], None],
+        on_progress: Callable[[Job, float, Curves], None],
     ) -> None:
         self._plan, self._say, self._on_start = plan, say, on_start
+        self._curves = CurveReader(on_progress)
         self._checkpoints = CheckpointFiles(plan, folder)
         self._ray = contextlib.ExitStack()
         self._scratch: Path | None = None
@@ -57,7 +65,11 @@ class RayExecutor:
         from sweep.tuning.dispatcher import Dispatcher
         from sweep.tuning.tuner import run_tuner
 
-        dispatcher = Dispatcher(plan, jobs, self._checkpoints, self._scratch, self._say, watch)
+        def watch_all(running: Running) -> None:
+            watch(running)
+            self._curves.read(dispatcher.board, running)
+
+        dispatcher = Dispatcher(plan, jobs, self._checkpoints, self._scratch, self._say, watch_all)
         with contextlib.closing(dispatcher):
             run_tuner(dispatcher, data or plan.dataset.for_trials(), self._scratch)
 

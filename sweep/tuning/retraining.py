@@ -91,6 +91,7 @@ class Refit(_Retraining):
         for part in SavedModel.read(ledger.folder / self._winner / "model").parts:
             self._weights[part.method] = self._weights.get(part.method, 0.0) + part.weight
         self._refitted: dict[str, SavedModel] = {}
+        self._seconds = 0.0
         dataset = self._plan.dataset
         assert dataset.folds is not None
         models = int(dataset.folds.max()) + 1 + (dataset.stops_final is not None)
@@ -106,10 +107,13 @@ class Refit(_Retraining):
         if not outcome.models:
             self._record(REFIT, self._winner, job, error=outcome.error)
             return
+        self._seconds += outcome.seconds
         self._refitted[job.method] = saved_model(self._plan, job, outcome)
         if self._refitted.keys() == self._weights.keys():
             scores = self._save(self._model())
-            self._record(REFIT, self._winner, job, scores=scores, handed_over=True)
+            self._record(
+                REFIT, self._winner, job, scores=scores, handed_over=True, seconds=round(self._seconds, 3)
+            )
 
     def _model(self) -> SavedModel:
         dataset = self._plan.dataset

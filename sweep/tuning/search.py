@@ -33,6 +33,17 @@ def _distribution(search: Search) -> BaseDistribution:
     return FloatDistribution(search.low, search.high, log=search.log)
 
 
+class _Tpe(optuna.samplers.TPESampler):
+    """It is told the space. To infer that from every trial would take half of each suggestion's time."""
+
+    def __init__(self, space: dict[str, BaseDistribution], **options: Any) -> None:
+        super().__init__(**options)
+        self._space = dict(sorted(space.items()))
+
+    def infer_relative_search_space(self, study: Any, trial: FrozenTrial) -> dict[str, BaseDistribution]:
+        return dict(self._space)
+
+
 class MethodSearch:
     """It holds nothing that replaying the method's finished trials does not rebuild."""
 
@@ -92,8 +103,12 @@ class MethodSearch:
         if self._at_random or attempt >= _ATTEMPTS // 6:
             return optuna.samplers.RandomSampler(seed)
         # The constant liar keeps trials that run side by side apart.
-        return optuna.samplers.TPESampler(
-            seed=seed, n_startup_trials=_RANDOM_TRIALS, multivariate=True, constant_liar=True
+        return _Tpe(
+            self._distributions,
+            seed=seed,
+            n_startup_trials=_RANDOM_TRIALS,
+            multivariate=True,
+            constant_liar=True,
         )
 
     def observe(self, trial: Trial) -> None:

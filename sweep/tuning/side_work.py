@@ -69,8 +69,7 @@ def for_each_method(
             answer, lines = ray.get(done)
         except ray.exceptions.RayError:
             answer, lines = step(ledger, plan.dataset, method), []
-        for line in lines:
-            ledger.append(**line)
+        ledger.append_all(lines)
         if method in ledger.methods:
             settle_model(ledger, method)
         yield answer

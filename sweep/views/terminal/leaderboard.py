@@ -1,11 +1,11 @@
 """The closing leaderboard."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from sweep.planning.tracking_uri import how_to_browse
+from sweep.planning.tracking_uri import how_to_serve
 from sweep.results.summary import ranked_methods, scored_bests, winner_test_scores
 from sweep.results.verdict import coverage_text, intervals_text
 from sweep.views.terminal.screen import Screen
@@ -134,4 +134,12 @@ def show_results(
     if summary["best_method"]:
         screen.show(f"Predict: uqsweep predict {shlex.quote(str(folder))} --data NEW.csv --output OUT.csv")
     if tracking_uri:
-        screen.show(f"Runs:    {how_to_browse(tracking_uri)}")
+        show_runs(summary.get("runs_page"), tracking_uri, screen.show)
+
+
+def show_runs(page: str | None, tracking_uri: str, write: Callable[[str], None]) -> None:
+    command = how_to_serve(tracking_uri)
+    if page or not command:
+        write(f"Runs:    {page or tracking_uri}")
+    if command:
+        write(f"MLflow:  {command}")

@@ -24,7 +24,7 @@ def test_usage_reports_are_off_before_the_mlflow_thread_starts(monkeypatch):
     monkeypatch.setattr(
         threading.Thread, "start", lambda _: seen.append(os.environ["MLFLOW_DISABLE_TELEMETRY"])
     )
-    Tracker(None, "sqlite:///unused.db", "unused", print).start()
+    Tracker(None, "sqlite:///unused.db", "unused", None, print).start()
     assert seen == ["true"]
 
 
