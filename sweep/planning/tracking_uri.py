@@ -59,4 +59,5 @@ def runs_page(uri: str, experiment_id: str, metric: str) -> str | None:
     if uri.startswith("http"):
         parts = urlsplit(uri)
         server = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-    return f"{server}/#/experiments/{experiment_id}/runs?viewStateShareKey={view_key(metric)}"
+    query = f"viewStateShareKey={view_key(metric)}&workflowType=machine_learning"
+    return f"{server}/#/experiments/{experiment_id}/runs?{query}"

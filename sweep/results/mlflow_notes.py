@@ -16,7 +16,10 @@ def leaderboard_view(metric: str) -> str:
     """A saved view, as MLflow's own "Views" menu stores it."""
     metrics = ["rank", f"best_val_{metric}", f"best_test_{metric}", "best_test_coverage", f"val_{metric}"]
     columns = [*(f"metrics.`{name}`" for name in metrics), "tags.`winner`", "tags.`sweep`"]
-    state = {"orderByKey": columns[0], "orderByAsc": True, "selectedColumns": columns}
+    state: dict[str, Any] = {"orderByKey": columns[0], "orderByAsc": True, "selectedColumns": columns}
+    # MLflow's own order is the alphabet's, which would put the test scores before those that ranked them.
+    state["columnOrder"] = columns
+    state["columnWidths"] = dict.fromkeys(columns, 140) | {columns[0]: 80}
     return json.dumps({"name": f"Leaderboard by {metric}", "createdAt": 0, "state": json.dumps(state)})
 
 

@@ -138,7 +138,7 @@ class MlflowRuns:
                 run_ids.add(run_id)
 
     def _page(self, key: str) -> str:
-        return f"#/experiments/{self.experiment_id}/runs/{self._run_ids[key]}"
+        return f"#/experiments/{self.experiment_id}/runs/{self._run_ids[key]}?workflowType=machine_learning"
 
     def _link(self, trial: Trial) -> str:
         return mlflow_notes.link(run_name(trial, trial.state), self._page(_key(trial)))

@@ -197,7 +197,7 @@ def test_from_the_server_alone_a_user_finds_the_winner_and_loads_it(inline_sweep
     assert scores["test_crps"] == summary["methods"][winner]["best"]["test"]["crps"]
     assert len(client.get_metric_history(model.source_run_id, "test_crps")) == 1
     assert runs["stack"].data.tags["member.linear"] == runs["linear-000"].info.run_id
-    assert f"/runs/{runs['linear-000'].info.run_id})" in runs["stack"].data.tags["mlflow.note.content"]
+    assert f"/runs/{runs['linear-000'].info.run_id}?" in runs["stack"].data.tags["mlflow.note.content"]
     for name, method in summary["methods"].items():
         for run in (runs[name], runs[f"{name}-000"]):
             assert run.info.end_time - run.info.start_time == round(1000 * method["seconds"])
