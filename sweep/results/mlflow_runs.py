@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 import warnings
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -45,13 +46,17 @@ _SWEEP_TAG, _KEY_TAG, _FINGERPRINT_TAG = "uqsweep.sweep_id", "uqsweep.key", "uqs
 _MODEL_MISSING_TAG = "uqsweep.model_missing"
 # "true" on the one run whose model the sweep's folder predicts with.
 _PREDICTS_TAG = "predicts"
-# An experiment's description that begins otherwise is the user's own.
-_OUR_NOTE = "Latest sweep: "
+# Of the description that we last gave the experiment. Any other is the user's own.
+_NOTE_CHECKSUM_TAG = "uqsweep.note_checksum"
 
 
 def _flat(scores: dict[str, Any]) -> dict[str, Any]:
     scores = scores | {"test_raw": raw_scores(scores)}
     return {f"{split}_{key}": value for split in SCORED for key, value in (scores.get(split) or {}).items()}
+
+
+def _checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode()):08x}"
 
 
 def _key(trial: Trial) -> str:
@@ -357,14 +362,18 @@ class MlflowRuns:
         self._move_tag(WINNER_TAG, {self._run_ids[winner], self._chosen[winner]})
         pages = [mlflow_notes.link("Its runs", self._page(winner))]
         pages += [mlflow_notes.link("its refit", self._page(self._refit_key))] if name == REFIT else []
+        sweep = mlflow_notes.as_text(self._ours["sweep"])
         self._winners_note = mlflow_notes.joined(
-            f"{mlflow_notes.standing(summary, winner, 1)} {', and '.join(pages)}.",
+            f"{mlflow_notes.standing(summary, winner, 1)} {', and '.join(pages)}. From the sweep {sweep}.",
             self._how_to_load(name),
             mlflow_notes.verdict(summary),
         )
-        if (self._experiment.tags.get(NOTE_TAG) or _OUR_NOTE).startswith(_OUR_NOTE):
-            title = f"{_OUR_NOTE}{mlflow_notes.as_text(self._ours['sweep'])}. "
-            self._client.set_experiment_tag(self.experiment_id, NOTE_TAG, (title + self._winners_note)[:5000])
+        tags = self._client.get_experiment(self.experiment_id).tags
+        if not tags.get(NOTE_TAG) or _checksum(tags[NOTE_TAG]) == tags.get(_NOTE_CHECKSUM_TAG):
+            self._client.set_experiment_tag(self.experiment_id, NOTE_TAG, self._winners_note)
+            self._client.set_experiment_tag(
+                self.experiment_id, _NOTE_CHECKSUM_TAG, _checksum(self._winners_note)
+            )
 
     def unmark_winner(self) -> None:
         """The winner has no scores, or could not be delivered. An earlier one must not pass for it."""

@@ -179,7 +179,7 @@ def test_from_the_server_alone_a_user_finds_the_winner_and_loads_it(inline_sweep
         models = client.search_logged_models([experiment.experiment_id])
         [model] = [model for model in models if model.tags["winner"] == "true"]
         assert model.source_run_id == summary["methods"][winner]["best"]["run_id"] and model.status == "READY"
-        assert summary["verdict"][0] in experiment.tags["mlflow.note.content"]
+        assert experiment.tags["mlflow.note.content"].startswith(f"**{winner} is the winner**")
         assert (
             f"{uri}/#/experiments/{experiment.experiment_id}/runs?viewStateShareKey=uqsweep-crps"
             in capsys.readouterr().err
