@@ -21,6 +21,7 @@ from search_spaces.shared_gp import KernelConfig
 with warnings.catch_warnings(action="ignore", category=FutureWarning):
     from gpytorch import kernels, likelihoods, means
     from gpytorch.constraints import GreaterThan
+    from gpytorch.kernels.kernel import dist, sq_dist
     from linear_operator import to_dense
     from linear_operator.utils.cholesky import psd_safe_cholesky
 
@@ -44,14 +45,34 @@ def _on_log_scale(pace: float, floor: float = 0.0) -> Any:
     return GreaterThan(floor, transform=partial(_exp, pace), inv_transform=partial(_log, pace))
 
 
+class _Distances:
+    """gpytorch's first asks whether the two sets of points are equal, for which a GPU's host must wait."""
+
+    def covar_dist(
+        self, x1: Tensor, x2: Tensor, diag: bool = False, square_dist: bool = False, **_: Any
+    ) -> Tensor:
+        if diag:
+            # Only `GpPrior.variance` asks, of each point and itself.
+            return x1.new_zeros(x1.shape[:-1])
+        return sq_dist(x1, x2) if square_dist else dist(x1, x2)
+
+
+class _Rbf(_Distances, kernels.RBFKernel):
+    pass
+
+
+class _Matern(_Distances, kernels.MaternKernel):
+    pass
+
+
 def _kernel(config: KernelConfig, inputs: int, pace: float) -> Any:
     ard = inputs if config.ard else None
     if config.kernel == "linear":
         return kernels.LinearKernel(ard_num_dims=ard, variance_constraint=_on_log_scale(pace))
     options = {"ard_num_dims": ard, "lengthscale_constraint": _on_log_scale(pace)}
     if config.kernel == "rbf":
-        return kernels.RBFKernel(**options)
-    return kernels.MaternKernel(_SMOOTHNESS[config.kernel], **options)
+        return _Rbf(**options)
+    return _Matern(_SMOOTHNESS[config.kernel], **options)
 
 
 def at_most(rows: Rows, count: int, seed: int) -> Rows:
@@ -121,9 +142,12 @@ class GpPrior(nn.Module):
 
     def cholesky(self, points: Tensor) -> Tensor:
         """L, for which LLᵀ = k(points, points)."""
-        return psd_safe_cholesky(
-            self.covariance(points, points) + _JITTER * torch.ones_like(points[:, 0]).diag()
-        )
+        covariance = self.covariance(points, points) + _JITTER * torch.ones_like(points[:, 0]).diag()
+        if not (self.training and torch.is_grad_enabled()):
+            return psd_safe_cholesky(covariance)
+        # A step must not wait to learn whether it failed. With this jitter, only a diverged kernel does.
+        cholesky, failure = torch.linalg.cholesky_ex(covariance)
+        return cholesky.masked_fill(failure != 0, math.nan)
 
     def whitened(self, points: Tensor, x: Tensor, cholesky: Tensor | None = None) -> Tensor:
         """a = L⁻¹k(points, x), [points, rows]. `cholesky` is L, if it is at hand."""

@@ -36,13 +36,26 @@ class HostReads(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         self.count += any(
-            word in str(function) for word in ("_local_scalar_dense", "nonzero", "masked_select")
+            word in str(function)
+            for word in ("_local_scalar_dense", "nonzero", "masked_select", "aten.equal")
         )
         return function(*args, **(kwargs or {}))
 
 
 @pytest.mark.parametrize(
-    "name", ["bnn_vi", "bnn_lv", "deep_ensemble_gmm", "mc_dropout_gmm", "der", "qr", "card"]
+    "name",
+    [
+        "bnn_vi",
+        "bnn_lv",
+        "deep_ensemble_gmm",
+        "mc_dropout_gmm",
+        "der",
+        "qr",
+        "card",
+        "dkl",
+        "deep_gp",
+        "gplvm",
+    ],
 )
 def test_more_steps_in_an_epoch_read_no_more_values_on_the_host(name):
     counts = []
