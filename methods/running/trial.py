@@ -11,33 +11,15 @@ import torch
 from methods.core.devices import outside_inference_mode
 from methods.core.method import Method
 from methods.core.plan import Outcome, TrialPlan
+from methods.core.room import MOST_CELLS, most_models
 from methods.core.rows import TrialData
 from methods.running.fitting import Fold, Trial, fit
 from methods.running.meeting import Fit, meet
 from methods.running.validation import CalibratedValidation, RawValidation
-from search_spaces.shared import NetworkConfig
-from search_spaces.space import Config, Shape
+from search_spaces.space import Config
 
-# The numbers in one layer of all models together. More fall out of a CPU's cache, or fill a GPU.
-_MOST_ON_A_CPU, _MOST_ON_A_GPU = 1 << 19, 1 << 24
-# Each model may hold an encoded copy of its rows, and each member holds its order of them.
-_MOST_CELLS, _MOST_ORDERED = 1 << 25, 1 << 22
 # With this many trials that may be pruned, their first folds are a cohort, and the rest wait for its verdict.
 _PRUNED_FIRST = 4
-
-
-def most_models(config: Config, shape: Shape, device: torch.device) -> int:
-    """That train as one."""
-    is_sharded = torch.distributed.is_available() and torch.distributed.is_initialized()
-    if is_sharded or not config.batches_on(shape):
-        return 1
-    members, width = getattr(config, "ensemble_size", 1), getattr(config, "width", 1)
-    inputs = config.most_inputs(shape) if isinstance(config, NetworkConfig) else shape.features
-    rows = min(getattr(config, "batch_size", 1), shape.rows)
-    numbers = members * getattr(config, "train_samples", 1) * width * max(rows, width, inputs)
-    room = _MOST_ON_A_CPU if device.type == "cpu" else _MOST_ON_A_GPU
-    by_rows = min(_MOST_CELLS // max(1, inputs), _MOST_ORDERED // members) // shape.rows
-    return max(1, min(room // numbers, by_rows))
 
 
 class _Model(NamedTuple):
@@ -58,7 +40,8 @@ class _Run:
         self._method_class, self._trials, self._data, self._device = method_class, trials, data, device
         self._on_finish, self._lightning_options = on_finish, lightning_options
         self._fold_count = 1 if data.folds is None else int(data.folds.max()) + 1 + (not data.averages_folds)
-        self._most = most_models(trials[0].config, data.shape, device)
+        is_sharded = torch.distributed.is_available() and torch.distributed.is_initialized()
+        self._most = 1 if is_sharded else most_models(trials[0].config, data.shape, device.type != "cpu")
         self._validation = CalibratedValidation(data) if trials[0].plan.calibrate else RawValidation(data)
         self._open = list(trials)
 
@@ -86,7 +69,7 @@ class _Run:
             Fold(number, fitted, scored.val if scored else None)
             for number, (fitted, scored) in enumerate(splits)
         )
-        if self._most == 1 or self._fold_count * (data.train.x.size + data.val.x.size) > _MOST_CELLS:
+        if self._most == 1 or self._fold_count * (data.train.x.size + data.val.x.size) > MOST_CELLS:
             yield from ([fold] for fold in folds)
             return
         prunable = sum(trial.may_be_pruned for trial in self._trials)

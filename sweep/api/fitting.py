@@ -27,7 +27,7 @@ from sweep.tuning.scheduler import Scheduler
 _FLAGS = {
     *DataOptions.model_fields.keys() - {"test_fraction", "slice"},
     *("method", "data", "plugin", "set", "space", "metric"),
-    *("trials", "trial_seed", "sampler", "epochs", "no_early_stopping", "precision"),
+    *("trials", "trial_seed", "sampler", "epochs", "no_early_stopping", "precision", "cohort"),
 }
 
 

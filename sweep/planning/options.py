@@ -106,8 +106,10 @@ class LaunchOptions(DataOptions):
     """Train each trial on this many workers, with Ray Train. For large models only."""
     precision: Annotated[Literal["float32", "tf32", "bf16"], flag(CLUSTER, "TYPE")] = "float32"
     """The arithmetic of networks' training steps. GP solves and predictions stay in float64."""
+    cohort: Annotated[int | None, flag(CLUSTER, "N")] = Field(None, ge=1, le=1024)
+    """Most trials that one worker trains as one batched model. 1 turns it off. Default: what pays."""
     max_concurrent: Annotated[int | None, flag(CLUSTER, "N")] = Field(None, ge=1, le=1_000_000)
-    """Most trials at once. Default: as many as fit. With 1, a CPU sweep repeats exactly."""
+    """Most trials, or cohorts, at once. Default: as many as fit. With 1, a CPU sweep repeats exactly."""
 
     tracking_uri: Annotated[str | None, flag(MLFLOW, "URI")] = None
     """The MLflow store. Default: MLFLOW_TRACKING_URI, else sqlite:///mlflow.db."""

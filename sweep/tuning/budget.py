@@ -12,6 +12,9 @@ _WAVES = 4
 # The first trials are random and never pruned, so this many lose little by running together.
 _ALWAYS_AT_ONCE = 8
 _MOST_DEFAULT_TRIALS = 200
+# A cohort has one shape, and a search should try at least this many.
+_FEWEST_SHAPES = 8
+_COHORT_ON_A_CPU, _COHORT_ON_A_GPU = 16, 64
 
 
 def trial_budget(plan: Plan, ledger: Ledger) -> int | None:
@@ -41,3 +44,9 @@ def grow_budget(plan: Plan, ledger: Ledger, slots: int) -> int | None:
 def most_at_once(budget: int | None, finished: int) -> int:
     """Of one method. Under a time budget the number of trials is unknown, so each wave doubles the last."""
     return max(_ALWAYS_AT_ONCE, finished if budget is None else math.ceil(budget / _WAVES))
+
+
+def default_cohort(budget: int, slots: int, shapes: float, on_gpu: bool) -> int:
+    """The largest that leaves a search of `budget` trials its waves on `slots`, and its `shapes`."""
+    cohorts = max(_WAVES * slots, int(min(shapes, _FEWEST_SHAPES)))
+    return min(budget // cohorts, _COHORT_ON_A_GPU if on_gpu else _COHORT_ON_A_CPU)

@@ -20,7 +20,7 @@ from sweep.planning.plan import Plan
 from sweep.tuning import ray_workarounds
 from sweep.tuning.capacity import Capacity
 from sweep.tuning.checkpoint_files import CheckpointFiles
-from sweep.tuning.jobs import Job, JobSource, Running
+from sweep.tuning.jobs import Job, JobSource, Running, next_cohort
 from sweep.tuning.losses import Losses
 from sweep.tuning.resources import Request, fit_together
 
@@ -29,9 +29,11 @@ _CHECK_SECONDS = 1
 
 @dataclass
 class _Attempt:
-    """A job as one Tune trial. It holds its slot until Tune has freed its worker."""
+    """A job, or a cohort of them, as one Tune trial. It holds its slot until Tune has freed its worker."""
 
-    job: Job
+    method: str
+    # By key, those that neither have an outcome nor are waiting to run again.
+    jobs: dict[str, Job]
     request: Request
     has_worker: bool = False
     # When its training began, or would have if its earlier attempts had been part of this one.
@@ -39,8 +41,6 @@ class _Attempt:
     node: str | None = None
     # The actor that trains, or the first of Ray Train's, which ends the others when that one is lost.
     worker: Any = None
-    # Its job has an outcome, or is waiting to run again.
-    settled: bool = False
 
 
 class Dispatcher:
@@ -96,13 +96,12 @@ class Dispatcher:
         self._freed, self._nothing_fits = None, chosen is None
         if chosen is None:
             return None
-        job, request = chosen
-        self._attempts[trial_id] = _Attempt(job, request)
-        checkpoint = self._checkpoints.read(job)
+        jobs, request = chosen
+        self._attempts[trial_id] = _Attempt(jobs[0].method, {job.key: job for job in jobs}, request)
         return {
-            "job": self._as_text(job),
+            "job": self._as_text(jobs),
             "request": dataclasses.asdict(request),
-            "checkpoint": ray.put(checkpoint) if checkpoint else None,
+            "checkpoints": [ray.put(last) if last else None for last in map(self._checkpoints.read, jobs)],
         }
 
     def _waiting(self) -> Counter[str]:
@@ -115,15 +114,17 @@ class Dispatcher:
         in_turn = [name for turn in turns for name, count in waiting.items() if count > turn]
         return Counter(in_turn[: most - len(self._attempts)])
 
-    def _choose(self) -> tuple[Job, Request] | None:
+    def _choose(self) -> tuple[list[Job], Request] | None:
         needs, nodes, waiting = self._capacity.needs, self._capacity.nodes, self._waiting()
         if not waiting:
             return None
         held = [attempt.request for attempt in self._attempts.values()]
-        wanting = waiting + Counter(attempt.job.method for attempt in self._attempts.values())
+        wanting = waiting + Counter(attempt.method for attempt in self._attempts.values())
         gpu_trials = sum(count for name, count in wanting.items() if needs.can_use_gpu(name))
         # Shares that were always filled again would never leave a GPU free for a trial that needs it whole.
-        unplaced = [attempt.job for attempt in self._attempts.values() if not attempt.has_worker]
+        unplaced = [
+            job for each in self._attempts.values() if not each.has_worker for job in each.jobs.values()
+        ]
         gpus_reserved = any(job.key in self._wants_whole_gpu for job in self._retries + unplaced)
 
         def room_for(method: str, job: Job | None) -> Request | None:
@@ -134,29 +135,36 @@ class Dispatcher:
                 choices = [request for request in choices if not request.gpus]
             return next((request for request in choices if fit_together([*held, request], nodes)), None)
 
+        # Singly, so that a trial that ends its worker takes no other with it again.
         for job in self._retries:
             if request := room_for(job.method, job):
                 self._retries.remove(job)
-                return job, request
-        fallback = None
+                return [job], request
+        chosen = None
         for method in self._jobs.ready():
             request = room_for(method, None)
             if request and self._freed in (None, request):
-                return self._jobs.next_job(method), request
-            if request and fallback is None:
-                fallback = method, request
-        return (self._jobs.next_job(fallback[0]), fallback[1]) if fallback else None
+                chosen = method, request
+                break
+            if request and chosen is None:
+                chosen = method, request
+        if chosen is None:
+            return None
+        method, request = chosen
+        return next_cohort(self._jobs, method, request.gpus > 0), request
 
-    def _as_text(self, job: Job) -> str:
+    def _as_text(self, jobs: list[Job]) -> str:
         """Text, because a node that lacks uqsweep could not unpickle our classes."""
         plan = self._plan
-        extras = {
+        work = {
+            "method": jobs[0].method,
+            "jobs": [dataclasses.asdict(job) | {"key": job.key} for job in jobs],
             "plugins": [dataclasses.asdict(LOADED[entry]) for entry in plan.options.plugin],
             "checkpoint_seconds": plan.checkpoint_seconds,
             "board": self._board.name,
             "train_storage": absolute(plan.options.storage or str(self._scratch / "train")),
         }
-        return json.dumps(dataclasses.asdict(job) | extras)
+        return json.dumps(work)
 
     def step(self) -> None:
         now = time.monotonic()
@@ -164,15 +172,16 @@ class Dispatcher:
             return
         running = []
         for attempt in self._attempts.values():
-            if attempt.began is None or attempt.settled:
+            if attempt.began is None:
                 continue
             seconds = now - attempt.began
-            if self._plan.trial_timeout and seconds > self._plan.trial_timeout * attempt.job.length:
-                ray.kill(attempt.worker)
-                error = f"it timed out after {self._plan.options.trial_timeout} (--trial-timeout)"
-                self._finish(attempt, Outcome("failed", error=error, seconds=seconds))
-            else:
-                running.append((attempt.job, seconds))
+            for job in list(attempt.jobs.values()):
+                if self._plan.trial_timeout and seconds > self._plan.trial_timeout * job.length:
+                    ray.kill(attempt.worker)
+                    error = f"it timed out after {self._plan.options.trial_timeout} (--trial-timeout)"
+                    self._finish(attempt, job, Outcome("failed", error=error, seconds=seconds))
+                else:
+                    running.append((job, seconds))
         self._watch(running)
         self._check_nodes()
         # Counted from here, so that reports which came in the meantime are read before the next check.
@@ -185,8 +194,10 @@ class Dispatcher:
             # What they asked for may be gone for good.
             for trial_id in unplaced:
                 # Ray Train would leak the resources of a trial that is ended from outside.
-                if self._attempts[trial_id].request.workers == 1:
-                    self._retry(self._attempts[trial_id])
+                attempt = self._attempts[trial_id]
+                if attempt.request.workers == 1:
+                    for job in list(attempt.jobs.values()):
+                        self._retry(attempt, job)
                     self.tune.withdraw(trial_id)
         if capacity.nodes != before:
             self._nothing_fits = False
@@ -211,27 +222,27 @@ class Dispatcher:
         """What is large is popped from `report`, or Tune would keep every model in memory."""
         checkpoint, outcome = report.pop("checkpoint", None), report.pop("outcome", None)
         attempt, worker = self._attempts[trial_id], report.pop("worker", None)
-        job = attempt.job
         if "broken_node" in report:
             raise SweepError(report["broken_node"])
-        if attempt.settled:
-            return
-        if "began" in report:
-            earlier_seconds = report["began"]["seconds"]
-            attempt.began, attempt.node = time.monotonic() - earlier_seconds, report["began"]["node"]
-            attempt.has_worker, attempt.worker = True, worker
+        if "began" in report and attempt.jobs:
+            resumed = report["began"]["resumed"]
+            attempt.began = time.monotonic() - max(resumed.values(), default=0.0)
+            attempt.node, attempt.has_worker, attempt.worker = report["began"]["node"], True, worker
             self._capacity.note_work()
-            if report["began"]["resumed"]:
-                self._say(f"{job} goes on from its checkpoint, {earlier_seconds:.0f} s into its training.")
-        elif checkpoint:
-            self._checkpoints.write(job, checkpoint)
-            self._losses.pop(job.key, None)
-        elif outcome and outcome.out_of_gpu_memory and 0 < attempt.request.gpus < 1:
-            self._say(f"{job} ran out of GPU memory, and will run again with a GPU to itself.")
-            self._wants_whole_gpu.add(job.key)
-            self._retry(attempt)
-        elif outcome:
-            self._finish(attempt, outcome)
+            for key, seconds in resumed.items():
+                self._say(
+                    f"{attempt.jobs[key]} goes on from its checkpoint, {seconds:.0f} s into its training."
+                )
+        for job in [job for key, job in attempt.jobs.items() if report.get("key", key) == key]:
+            if checkpoint:
+                self._checkpoints.write(job, checkpoint)
+                self._losses.pop(job.key, None)
+            elif outcome and outcome.out_of_gpu_memory and 0 < attempt.request.gpus < 1:
+                self._say(f"{job} ran out of GPU memory, and will run again with a GPU to itself.")
+                self._wants_whole_gpu.add(job.key)
+                self._retry(attempt, job)
+            elif outcome:
+                self._finish(attempt, job, outcome)
 
     def release(self, trial_id: str, error: BaseException | None = None) -> None:
         """Tune has ended the trial."""
@@ -241,24 +252,20 @@ class Dispatcher:
         if error is not None:
             # A node may have gone.
             self._next_check = 0.0
-        if attempt.settled:
-            return
-        failure = self._losses[attempt.job.key].add(attempt.node, error, self._capacity.nodes)
-        if failure:
-            seconds = time.monotonic() - attempt.began if attempt.began is not None else 0.0
-            self._finish(attempt, Outcome("failed", error=failure, seconds=seconds))
-        else:
-            self._say(f"{attempt.job} lost its worker, and will run again.")
-            self._retry(attempt)
+        for job in list(attempt.jobs.values()):
+            failure = self._losses[job.key].add(attempt.node, error, self._capacity.nodes)
+            if failure:
+                seconds = time.monotonic() - attempt.began if attempt.began is not None else 0.0
+                self._finish(attempt, job, Outcome("failed", error=failure, seconds=seconds))
+            else:
+                self._say(f"{job} lost its worker, and will run again.")
+                self._retry(attempt, job)
 
-    def _retry(self, attempt: _Attempt) -> None:
-        if not attempt.settled:
-            attempt.settled = True
-            self._retries.append(attempt.job)
+    def _retry(self, attempt: _Attempt, job: Job) -> None:
+        self._retries.append(attempt.jobs.pop(job.key))
 
-    def _finish(self, attempt: _Attempt, outcome: Outcome) -> None:
-        job = attempt.job
-        attempt.settled = True
+    def _finish(self, attempt: _Attempt, job: Job, outcome: Outcome) -> None:
+        del attempt.jobs[job.key]
         hosts = {node.id: node.host for node in self._capacity.nodes}
         outcome.node = outcome.node or hosts.get(attempt.node or "", "")
         self._jobs.finish(job, outcome)

@@ -1,15 +1,16 @@
-"""The executor that needs no Ray: it runs each job in this process, one after another."""
+"""The executor that needs no Ray: it runs each job in this process, one cohort after another."""
 
 from collections.abc import Callable
 
 import torch
 
 from methods.core.rows import TrialData
+from methods.running.fitting import Trial
 from methods.running.trainable import method_class
-from methods.running.trial import run_trial
+from methods.running.trial import run_cohort
 from search_spaces.catalog import all_methods
 from sweep.planning.plan import Plan
-from sweep.tuning.jobs import JobSource, Running
+from sweep.tuning.jobs import Job, JobSource, Running, next_cohort
 
 
 class InProcessExecutor:
@@ -22,12 +23,17 @@ class InProcessExecutor:
         watch: Callable[[Running], None] = lambda _: None,
         data: TrialData | None = None,
     ) -> None:
-        data = data or self._data
-        while ready := jobs.ready():
-            job = jobs.next_job(next(iter(ready)))
-            config = all_methods()[job.method].config(**job.config)
-            jobs.finish(job, run_trial(method_class(job.method), config, data, job.plan, self._device))
+        running: dict[Trial, Job] = {}
+
+        def finish(trial: Trial) -> None:
+            jobs.finish(running.pop(trial), trial.outcome)
             watch([])
+
+        while ready := jobs.ready():
+            method = next(iter(ready))
+            for job in next_cohort(jobs, method, self._device.type != "cpu"):
+                running[Trial(all_methods()[method].config(**job.config), job.plan)] = job
+            run_cohort(method_class(method), list(running), data or self._data, self._device, finish)
 
     def close(self) -> None:
         """It holds nothing."""

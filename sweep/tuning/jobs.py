@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from methods.core.plan import Outcome, TrialPlan
 from methods.core.rows import TrialData
@@ -50,6 +50,17 @@ class JobSource(Protocol):
 
     def pruning_thresholds(self, method: str) -> dict[str, float]:
         """As they stand now."""
+
+
+@runtime_checkable
+class CohortSource(Protocol):
+    def companions(self, job: Job, on_gpu: bool) -> list[Job]:
+        """More jobs, which start now and train as one model with `job`."""
+
+
+def next_cohort(jobs: JobSource, method: str, on_gpu: bool) -> list[Job]:
+    job = jobs.next_job(method)
+    return [job, *jobs.companions(job, on_gpu)] if isinstance(jobs, CohortSource) else [job]
 
 
 class Executor(Protocol):

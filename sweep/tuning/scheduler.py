@@ -4,12 +4,14 @@ import math
 import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import Any
 
 from methods.core.plan import Outcome
+from methods.core.room import most_models
 from sweep.models.saved_model import SavedModel
 from sweep.planning.plan import Plan
 from sweep.results.ledger import Ledger, Trial
-from sweep.tuning.budget import grow_budget, most_at_once, trial_budget
+from sweep.tuning.budget import default_cohort, grow_budget, most_at_once, trial_budget
 from sweep.tuning.jobs import Job, saved_model, trial_plan
 from sweep.tuning.search import MethodSearch
 
@@ -43,16 +45,21 @@ class _Queue:
         kinds = {re.sub(r"[0-9a-f]{8,}|\d+|nan|inf", "", error) for error in self.failures}
         return self.record.best is None and len(self.failures) >= _ALIKE_FAILURES and len(kinds) == 1
 
-    def ready(self, trials: int | None, seconds: float | None) -> int:
-        """The trials that could start now, under a budget of `trials` and of `seconds`."""
+    def left(self, trials: int | None, seconds: float | None) -> float:
+        """The trials that are yet to start, under a budget of `trials` and of `seconds`."""
         if self.is_hopeless:
             return 0
-        finished = len(self.record.finished)
         new = math.inf if trials is None else trials - len(self.record.trials)
         if seconds is not None and self.seconds:
             # Those that are running are expected to take as long as the others did.
-            new = min(new, math.ceil((seconds - self.seconds) / (self.seconds / finished)) - self.running)
-        return int(min(len(self.reruns) + max(new, 0), max(most_at_once(trials, finished) - self.running, 0)))
+            each = self.seconds / len(self.record.finished)
+            new = min(new, math.ceil((seconds - self.seconds) / each) - self.running)
+        return len(self.reruns) + max(new, 0)
+
+    def ready(self, trials: int | None, seconds: float | None, asked_at_once: int) -> int:
+        """Those of them that could start now."""
+        at_once = max(most_at_once(trials, len(self.record.finished)), asked_at_once)
+        return int(min(self.left(trials, seconds), max(at_once - self.running, 0)))
 
 
 class Scheduler:
@@ -73,15 +80,30 @@ class Scheduler:
         self._plan, self._ledger, self._keeping = plan, ledger, keeping
         self._on_finish, self._say = on_finish, say
         self._queues = {name: _Queue(name, plan, ledger) for name in plan.spaces}
+        self._slots = 1
 
     def ready(self) -> dict[str, int]:
         """The methods take turns, so each search learns from as many finished trials as it can."""
         trials = trial_budget(self._plan, self._ledger)
         in_turn = sorted(self._queues.values(), key=lambda queue: len(queue.record.finished) + queue.running)
-        counts = {queue.name: queue.ready(trials, self._plan.seconds) for queue in in_turn}
+        counts = {queue.name: self._ready(queue, trials) for queue in in_turn}
         return {name: count for name, count in counts.items() if count}
 
+    def _ready(self, queue: _Queue, trials: int | None) -> int:
+        # Cohorts of a size that the user chose fill every slot, though that leaves fewer waves.
+        asked = self._plan.options.cohort or 1
+        in_cohorts = asked > 1 and self._forms_cohorts(queue.name)
+        return queue.ready(trials, self._plan.seconds, asked * self._slots if in_cohorts else 0)
+
+    def _forms_cohorts(self, method: str) -> bool:
+        """A timeout ends a whole worker, and several workers share one model's batches."""
+        plan = self._plan
+        if plan.trial_timeout or plan.options.workers_per_trial > 1 or plan.shape.image:
+            return False
+        return plan.spaces[method].entry.config.batchable
+
     def use_slots(self, slots: int) -> int:
+        self._slots = max(1, slots)
         if grown := grow_budget(self._plan, self._ledger, slots):
             self._say(
                 f"Each method now gets {grown} trials, to fill {slots} slots in waves. --trials sets it."
@@ -96,10 +118,51 @@ class Scheduler:
         queue = self._queues[method]
         if queue.reruns:
             earlier = queue.record.trials[queue.reruns.pop(0)]
-            number, config = earlier.number, earlier.config
-        else:
-            number = len(queue.record.trials)
-            config = queue.search.suggest(number)
+            return self._start(method, earlier.number, earlier.config)
+        number = len(queue.record.trials)
+        return self._start(method, number, queue.search.suggest(number))
+
+    def companions(self, job: Job, on_gpu: bool) -> list[Job]:
+        """Interrupted trials of its shape, or else new ones."""
+        if not self._forms_cohorts(job.method):
+            return []
+        queue, jobs = self._queues[job.method], []
+        shape = queue.search.shape_of(job.config)
+        for _ in range(self._cohort_size(job, on_gpu) - 1):
+            if queue.reruns:
+                earlier = queue.record.trials[queue.reruns[0]]
+                if queue.search.shape_of(earlier.config) != shape:
+                    break
+                jobs.append(self.next_job(job.method))
+            elif queue.search.varies_within_a_shape:
+                number = len(queue.record.trials)
+                jobs.append(self._start(job.method, number, queue.search.suggest(number, shape)))
+        return jobs
+
+    def _cohort_size(self, job: Job, on_gpu: bool) -> int:
+        plan, queue = self._plan, self._queues[job.method]
+        room = most_models(plan.spaces[job.method].entry.config(**job.config), plan.shape, on_gpu)
+        # Under a time budget, the first trials show what one costs.
+        if room == 1 or (plan.seconds is not None and not queue.seconds):
+            return 1
+        trials = trial_budget(plan, self._ledger)
+        left = queue.left(trials, plan.seconds)
+        size = plan.options.cohort
+        if size is None:
+            folds = 1 if plan.dataset.folds is None else int(plan.dataset.folds.max()) + 1
+            budget = len(queue.record.finished) + queue.running + int(left)
+            slots = math.ceil(self._slots / len(self._queues))
+            size = min(default_cohort(budget, slots, queue.search.shape_count, on_gpu), room // folds)
+        if plan.seconds is not None:
+            # This shape may cost far more than the mean.
+            size = min(size, int(left) // 2)
+        unfinished = sum(each.running + each.left(trials, plan.seconds) for each in self._queues.values())
+        # No slot is left idle for a cohort's sake.
+        fair_share = math.ceil(min(unfinished / self._slots, size))
+        return min(fair_share, 1 + self._ready(queue, trials))
+
+    def _start(self, method: str, number: int, config: dict[str, Any]) -> Job:
+        queue = self._queues[method]
         seed, best = self._plan.first_seed + number, queue.record.best
         self._ledger.append("start", method=method, trial=number, seed=seed, config=config)
         queue.running += 1

@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import math
 import warnings
 import zlib
 from typing import Any
@@ -66,7 +67,23 @@ class MethodSearch:
         self._history = history
         self._asked: dict[int, optuna.Trial] = {}
 
-    def suggest(self, number: int) -> dict[str, Any]:
+    def shape_of(self, config: dict[str, Any]) -> dict[str, Any]:
+        """The searched hyperparameters on which a cohort's trials agree."""
+        names = self._space.entry.config.shape_names()
+        return {name: config.get(name) for name in self._distributions if name in names}
+
+    @property
+    def shape_count(self) -> float:
+        searches = (self._space.searches[name] for name in self.shape_of({}))
+        return math.prod(len(s.values) if isinstance(s, Choices) else s.high - s.low + 1 for s in searches)
+
+    @property
+    def varies_within_a_shape(self) -> bool:
+        """Whether trials of one shape leave nothing untried for the sake of mere seeds."""
+        return not self._distributions or len(self.shape_of({})) < len(self._distributions)
+
+    def suggest(self, number: int, shape: dict[str, Any] | None = None) -> dict[str, Any]:
+        """With a `shape`, the trial joins a cohort."""
         defaults = self._space.first_trial()
         for attempt in range(_ATTEMPTS if number else 0):
             # One seed for the whole study would repeat the first configurations after a resume.
@@ -75,7 +92,7 @@ class MethodSearch:
             )
             with warnings.catch_warnings(action="ignore"):
                 self._study.sampler = optuna.samplers.PartialFixedSampler(
-                    self._held(number, rng), self._sampler(int(rng.integers(2**32)), attempt)
+                    self._held(number, rng, shape or {}), self._sampler(int(rng.integers(2**32)), attempt)
                 )
                 asked = self._study.ask(self._distributions)
             config = defaults | asked.params
@@ -86,17 +103,17 @@ class MethodSearch:
             self._study.tell(asked, state=TrialState.FAIL)
         return defaults
 
-    def _held(self, number: int, rng: np.random.Generator) -> dict[str, Any]:
+    def _held(self, number: int, rng: np.random.Generator, shape: dict[str, Any]) -> dict[str, Any]:
         """The hyperparameters that stay at the best trial's values (Tolson and Shoemaker 2007).
 
         A point that moves ten of them at once nearly always gets one badly wrong.
         """
         if self._at_random or len(self._metrics) > 1 or number % _FREE_EVERY == 0:
-            return {}
-        names = rng.permutation(list(self._distributions)).tolist()
+            return shape
+        names = rng.permutation([name for name in self._distributions if name not in shape]).tolist()
         moved = max(2, round(_MOVED_SHARE * len(names)))
         searches, best = self._space.searches, self._best_config
-        return {name: searches[name].nearest(best.get(name)) for name in names[moved:]}
+        return {name: searches[name].nearest(best.get(name)) for name in names[moved:]} | shape
 
     def _sampler(self, seed: int, attempt: int) -> optuna.samplers.BaseSampler:
         # TPE keeps proposing near its favourite, so after a few violated constraints we look elsewhere.

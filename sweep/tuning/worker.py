@@ -81,21 +81,26 @@ def run_job(
     report: Callable[[dict[str, Any]], None],
     lightning_options: Callable[[], dict[str, Any]] = dict,
 ) -> dict[str, Any]:
-    """Train the job that the dispatcher put in `config`. `report` takes every report but the last."""
+    """Train the jobs that the dispatcher put in `config`. `report` takes every report but the last.
+
+    A report that names no `key` concerns them all.
+    """
     import ray
     import torch
 
     from methods.core.checkpoints import Checkpoints
     from methods.core.devices import UnusableGpu, checked_gpu
+    from methods.running.fitting import Trial
     from methods.running.trainable import method_class, reset_worker
-    from methods.running.trial import run_trial
+    from methods.running.trial import run_cohort
 
     hear_sigterm()
-    job = json.loads(config["job"])
-    for plugin in job["plugins"]:
+    work = json.loads(config["job"])
+    for plugin in work["plugins"]:
         Plugin(**plugin).load()
-    method, plan = method_class(job["method"]), TrialPlan(**job["plan"])
-    reset_worker(plan)
+    name, jobs = work["method"], work["jobs"]
+    method = method_class(name)
+    reset_worker(TrialPlan(**jobs[0]["plan"]))
     node, gpus = ray.get_runtime_context().get_node_id(), ray.get_gpu_ids()
     device, device_name = torch.device("cpu"), "cpu"
     try:
@@ -110,26 +115,34 @@ def run_job(
             return {"broken_node": f"{error} It is GPU {gpus[0]} of Ray's node {node}. {cure}"}
         device_name = f"gpu {gpus[0]} (a fake node's, so on the cpu)"
 
-    def latest_thresholds() -> dict[str, float]:
-        return NoticeBoard(job["board"]).read(job["method"]) or plan.pruning_thresholds
+    def as_trial(job: dict[str, Any], last: Any) -> Trial:
+        plan = TrialPlan(**job["plan"])
 
-    rows, last = ray.get(data), ray.get(config["checkpoint"]) if config["checkpoint"] else None
-    checkpoints = Checkpoints(job["checkpoint_seconds"], lambda saved: report({"checkpoint": saved}), last)
-    began = {"node": node, "seconds": checkpoints.seconds, "resumed": checkpoints.resumed}
-    report({"began": began, "worker": ray.get_runtime_context().current_actor})
-    outcome = run_trial(
-        method,
-        all_methods()[job["method"]].config(**job["config"]),
-        rows,
-        plan,
-        device,
-        lightning_options,
-        checkpoints=checkpoints,
-        latest_thresholds=latest_thresholds if job["prunable"] else None,
-    )
-    outcome.device = device_name
+        def write(saved: bytes) -> None:
+            report({"checkpoint": saved, "key": job["key"]})
+
+        def latest_thresholds() -> dict[str, float]:
+            return NoticeBoard(work["board"]).read(name) or plan.pruning_thresholds
+
+        checkpoints = Checkpoints(work["checkpoint_seconds"], write, ray.get(last) if last else None)
+        hyperparameters = all_methods()[name].config(**job["config"])
+        return Trial(hyperparameters, plan, checkpoints, latest_thresholds if job["prunable"] else None)
+
+    rows = ray.get(data)
+    last_report: dict[str, Any] = {}
+    keys = {as_trial(job, last): job["key"] for job, last in zip(jobs, config["checkpoints"], strict=True)}
+    resumed = {key: trial.checkpoints.seconds for trial, key in keys.items() if trial.checkpoints.resumed}
+    report({"began": {"node": node, "resumed": resumed}, "worker": ray.get_runtime_context().current_actor})
+
+    def finish(trial: Trial) -> None:
+        trial.outcome.device = device_name
+        last_report.update(outcome=trial.outcome, key=keys.pop(trial))
+        if keys:
+            report(dict(last_report))
+
+    run_cohort(method, list(keys), rows, device, finish, lightning_options)
     if device.type == "cuda":
         # A reused worker would keep its largest trial's memory from the others on this GPU.
         gc.collect()
         torch.cuda.empty_cache()
-    return {"outcome": outcome}
+    return last_report
