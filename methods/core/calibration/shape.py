@@ -28,8 +28,11 @@ def _upper_quantiles(scores: Column, rows: float, tails: Column) -> Column:
     estimated from k rows, a new excess is then exactly Lomax with shape k.
     """
 
+    ordered, levels = np.sort(scores), (np.arange(len(scores)) + 0.5) / len(scores)
+
     def observed(tail: Column | float) -> Column:
-        return np.quantile(scores, np.clip(1 - (tail * (rows + 1) - 0.5) / rows, 0, 1), method="hazen")
+        """Hazen's quantile. `np.quantile` is far slower, and a trial asks over a hundred times."""
+        return np.interp(1 - (tail * (rows + 1) - 0.5) / rows, levels, ordered)
 
     share = min(_TAIL_ROWS / (rows + 1), _MOST_TAIL_SHARE)
     threshold, count = observed(share), max(share * (rows + 1), _FEWEST_TAIL_ROWS)
