@@ -1,7 +1,7 @@
 """The steps of several models of one shape, as one batched model.
 
 The first model's own loss runs under `torch.vmap`, on every model's weights, hyperparameters and rows.
-No operation mixes two models, so one's NaN never reaches another.
+No operation mixes two models, so one's NaN never reaches another. After a few steps, a `Tape` replays it.
 """
 
 import math
@@ -20,9 +20,10 @@ from methods.core.cohort_rows import joined, step_rows
 from methods.core.learner import Learner
 from methods.core.loss import average
 from methods.core.monitor import Monitor
-from methods.core.noise import TableNoise
+from methods.core.noise import StretchNoise, TableNoise, stretch_of
 from methods.core.optimizers import CohortOptimizer
 from methods.core.stage import BatchStage
+from methods.core.tape import Tape
 from methods.core.template import Place, Template
 
 # Over all models. More would fall out of a CPU's cache.
@@ -108,11 +109,8 @@ class Cohort:
         self._steps = step_rows(self.learners)
         starts = torch.tensor([self._starts[learner] for learner in self.learners], device=self._device)
         self._first_rows = starts.reshape(-1, *[1] * (self._steps[0].positions.dim() - 1))
-        self._leaves = {
-            count: [part.detach().requires_grad_() for part in self._optimizer.parts(self._weights[:count])]
-            for count in {len(step.positions) for step in self._steps}
-        }
-        self._one_each = torch.full_like(self._loss_sums, self.learners[0].members)
+        shapes = {step.positions.shape for step in self._steps}
+        self._tapes = {shape: Tape(self._losses_and_gradients, self._weights) for shape in shapes}
 
     def _each(
         self,
@@ -146,29 +144,39 @@ class Cohort:
     def step(self, epoch: int, step: int) -> None:
         positions, mask = self._steps[step]
         count, first = len(positions), self.learners[0]
-        row_numbers = self._orders.take(positions)
-        fields = self._rows.take(row_numbers + self._first_rows[:count]).fields()
-        inputs: dict[str | int, Tensor] = {**fields, "row_numbers": row_numbers}
-        inputs |= {number: table[:count] for number, table in self._noise_tables.items()}
-        if mask is not None:
-            inputs["mask"] = mask * fields["weight"] if "weight" in fields else mask
-
-        def loss(own: dict[Any, Tensor]) -> Tensor:
-            batch = Batch(**{name: own[name] for name in fields}, row_numbers=own["row_numbers"])
-            noise = TableNoise(own, None, self._device, (epoch, step), positions.shape[-1])
-            return average(first.loss(batch, noise), own.get("mask", batch.weight))
-
-        losses = self._each(loss, self._leaves[count], slice(count), inputs)
-        # Times the members makes it their sum, so that each gets the gradient it would get alone.
-        gradients = torch.autograd.grad(
-            losses, self._leaves[count], self._one_each[:count], allow_unused=True
-        )
+        stretches = [
+            stretch_of(table[:count], at, (epoch, step)) for at, table in enumerate(self._noise_tables)
+        ]
+        masks = [] if mask is None else [mask]
+        losses, *gradients = self._tapes[positions.shape](self._orders.take(positions), *stretches, *masks)
+        assert losses is not None
         self._optimizer.advance(step, gradients, count)
-        self._loss_sums[:count].add_(losses.detach())
+        self._loss_sums[:count].add_(losses)
         if first.stage.after_step:
             for at, learner in enumerate(self.learners[:count]):
                 self._hand_over_weights(at)
                 learner.after_step(epoch, step)
+
+    def _losses_and_gradients(self, row_numbers: Tensor, *given: Tensor) -> list[Tensor | None]:
+        """Of the first models. They are `given` a stretch of noise for each draw, and then any mask."""
+        count, first, draws = len(row_numbers), self.learners[0], len(self._noise_tables)
+        fields = self._rows.take(row_numbers + self._first_rows[:count]).fields() | {
+            "row_numbers": row_numbers
+        }
+        inputs: dict[Any, Tensor] = {**fields, **dict(enumerate(given[:draws]))}
+        if len(given) > draws:
+            inputs["mask"] = given[-1] * fields["weight"] if "weight" in fields else given[-1]
+
+        def loss(own: dict[Any, Tensor]) -> Tensor:
+            batch = Batch(**{name: own[name] for name in fields})
+            noise = StretchNoise([own[number] for number in range(draws)], row_numbers.shape[-1])
+            return average(first.loss(batch, noise), own.get("mask", batch.weight))
+
+        leaves = [part.detach().requires_grad_() for part in self._optimizer.parts(self._weights[:count])]
+        losses = self._each(loss, leaves, slice(count), inputs)
+        # Times the members makes it their sum, so that each gets the gradient it would get alone.
+        factors = torch.full(losses.shape, first.members, dtype=losses.dtype, device=self._device)
+        return [losses.detach(), *torch.autograd.grad(losses, leaves, factors, allow_unused=True)]
 
     def take_losses(self) -> list[float]:
         sums = self._loss_sums.tolist()
@@ -254,7 +262,7 @@ class Cohort:
         index = torch.tensor(staying, device=self._device)
         self._weights, self._loss_sums = self._weights[index], self._loss_sums[index]
         self._constants = {place: tensor[index] for place, tensor in self._constants.items()}
-        self._noise_tables = {n: table.index_select(0, index) for n, table in self._noise_tables.items()}
+        self._noise_tables = [table.index_select(0, index) for table in self._noise_tables]
         self._optimizer.keep(index, self._weights)
         if self._validation:
             self._validation.keep(index)

@@ -10,6 +10,7 @@ from torch import Tensor
 from methods.core.batch import Batch
 from methods.core.learner import Learner
 from methods.core.rows import Rows
+from methods.core.stage import BatchStage
 
 
 def joined(tables: Sequence[Rows], convert: Callable[[Rows], Batch]) -> tuple[Batch, list[int]]:
@@ -25,7 +26,7 @@ class StepRows(NamedTuple):
 
     Attributes:
         positions: In the models' orders of rows, laid end to end, [models, (members,) rows].
-        mask: Of that shape, where some batch was filled up with copies: 0 for those, and a mean of 1.
+        mask: Of that shape, if any batch is filled up with copies: 0 for those, and a mean of 1.
     """
 
     positions: Tensor
@@ -41,6 +42,9 @@ def step_rows(learners: Sequence[Learner]) -> list[StepRows]:
     sizes = np.where(steps < batches, least + (steps < larger), 0)
     starts = (rows.cumsum() - rows) * first.members + steps * least + np.minimum(steps, larger)
     widths, columns = sizes.max(1), np.arange(sizes.max())
+    if isinstance(first.stage, BatchStage):
+        # Its loss can be masked, so one shape serves all steps.
+        widths[:] = widths.max()
     real = columns < sizes[..., None]
     positions = starts[..., None] + columns * real
     masks = real * (widths[:, None] / sizes.clip(1))[..., None]
@@ -49,8 +53,8 @@ def step_rows(learners: Sequence[Learner]) -> list[StepRows]:
         masks = masks[:, :, None]
     positions = torch.tensor(positions, device=first.device)
     masks = torch.tensor(masks, dtype=torch.float32, device=first.device).expand_as(positions)
-    found = []
+    found, is_filled = [], ((sizes > 0) & (sizes < widths[:, None])).any()
     for step, (count, width) in enumerate(zip((sizes > 0).sum(1).tolist(), widths.tolist(), strict=True)):
         some = step, slice(count), ..., slice(width)
-        found.append(StepRows(positions[some], masks[some] if sizes[step, :count].min() < width else None))
+        found.append(StepRows(positions[some], masks[some] if is_filled else None))
     return found

@@ -42,41 +42,56 @@ class Noise:
         return self._draw_for_rows(torch.rand, samples, width)
 
 
-class TableNoise(Noise):
+class StretchNoise(Noise):
+    """Each draw of a step is the start of one of these `stretches` of random numbers, in turn."""
+
+    def __init__(self, stretches: Sequence[Tensor], batch_rows: int, rows: slice = slice(None)) -> None:
+        self._stretches, self._batch_rows, self._rows = iter(stretches), batch_rows, rows
+
+    def _draw(self, sampler: Callable[..., Tensor], *shape: int) -> Tensor:
+        return next(self._stretches).narrow(0, 0, math.prod(shape)).view(shape)
+
+    def _draw_for_rows(self, sampler: Callable[..., Tensor], samples: int, width: int) -> Tensor:
+        """Row after row, so that rows which fill up a batch change no other's draws."""
+        return self._draw(sampler, self._batch_rows, samples, width).transpose(0, 1)[:, self._rows]
+
+
+def stretch_of(table: Tensor, number: int, position: tuple[int, int]) -> Tensor:
+    """Of `table` [(models,) numbers], for the draw of this `number` at this epoch and step."""
+    start = zlib.crc32(repr((position, number)).encode()) % _TABLE_STARTS
+    return table.narrow(-1, start, table.shape[-1] - _TABLE_STARTS)
+
+
+class TableNoise(StretchNoise):
     """Each draw of a step is a stretch of a table of its own, drawn once a stage (Salimans et al. 2017).
 
     A step's draws are independent as ever, and cost nothing. The position decides where a stretch starts and
     the seed what the table holds, so a cohort reads all its models' draws as one view.
 
     Args:
-        tables: By the draw's number in the step. Given a `seed`, it fills them as they are needed.
+        tables: By the draw's number in the step. It fills them as they are needed.
         position: The epoch and the step.
     """
 
     def __init__(
         self,
         tables: dict[int, Tensor],
-        seed: int | None,
+        seed: int,
         device: torch.device,
         position: tuple[int, int],
         batch_rows: int,
-        rows: slice = slice(None),
+        rows: slice,
     ) -> None:
+        super().__init__((), batch_rows, rows)
         self._tables, self._seed, self._device, self._position = tables, seed, device, position
-        self._batch_rows, self._rows = batch_rows, rows
         self._drawn: list[tuple[Callable[..., Tensor], int]] = []
 
     def _draw(self, sampler: Callable[..., Tensor], *shape: int) -> Tensor:
         number, size = len(self._drawn), math.prod(shape)
         self._drawn.append((sampler, size))
-        if self._seed is not None and len(self._tables.get(number, ())) < size + _TABLE_STARTS:
+        if len(self._tables.get(number, ())) < size + _TABLE_STARTS:
             self._tables[number] = self._table(self._seed, number).to(self._device)
-        start = zlib.crc32(repr((self._position, number)).encode()) % _TABLE_STARTS
-        return self._tables[number].narrow(0, start, size).view(shape)
-
-    def _draw_for_rows(self, sampler: Callable[..., Tensor], samples: int, width: int) -> Tensor:
-        """Row after row, so that rows which fill up a batch change no other's draws."""
-        return self._draw(sampler, self._batch_rows, samples, width).transpose(0, 1)[:, self._rows]
+        return stretch_of(self._tables[number], number, self._position)[:size].view(shape)
 
     def _table(self, seed: int, number: int) -> Tensor:
         """In blocks, so that a longer table begins with a shorter one."""
@@ -85,12 +100,12 @@ class TableNoise(Noise):
         blocks = range(math.ceil(size / _TABLE_STARTS) + 1)
         return torch.cat([sampler(_TABLE_STARTS, generator=generator, dtype=torch.float32) for _ in blocks])
 
-    def tables_for(self, seeds: Sequence[int]) -> dict[int, Tensor]:
+    def tables_for(self, seeds: Sequence[int]) -> list[Tensor]:
         """What models with these seeds need for the draws made here, each [models, numbers]."""
-        return {
-            number: torch.stack([self._table(seed, number) for seed in seeds]).to(self._device)
-            for number in range(len(self._drawn))
-        }
+        numbers = range(len(self._drawn))
+        return [
+            torch.stack([self._table(seed, number) for seed in seeds]).to(self._device) for number in numbers
+        ]
 
 
 class PredictionNoise(Noise):

@@ -146,7 +146,7 @@ class Censored(Transformed):
     @cached_property
     def _moments(self) -> tuple[Tensor, Tensor]:
         mean, variance = self.base.mean, self.base.variance
-        if self._is_moved.any():
+        if self.has_spread and self._is_moved.any():
             edges, heights = self._steps
             one = torch.ones_like(heights[:1])
             masses = heights.diff(dim=0, prepend=0 * one, append=one)
