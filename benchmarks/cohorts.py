@@ -1,6 +1,6 @@
 """What training models as one gains: `python benchmarks/cohorts.py speed concrete.csv`.
 
-Every figure is CPU time in this process, on one thread, after the imports.
+It runs in this process, on one thread, after the imports. `speed` and `folds` give CPU time.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ from sweep.tuning.scheduler import Scheduler
 
 app = cyclopts.App()
 ONE_SHAPE = {"width": 64, "depth": 2, "batch_size": 64, "optimizer": "adam", "activation": "gelu"}
-ONE_SHAPE |= {"encoding": "raw"}
+ONE_SHAPE |= {"encoding": "raw", "likelihood": "gaussian"}
 
 
 def search(table: Path, method: str, **flags: Any) -> tuple[float, list[Trial]]:

@@ -67,7 +67,7 @@ def _best_model(plan: Plan, device: str) -> SavedModel:
 def fit(
     method: str, data: str | Path | pd.DataFrame, *, device: str = "cpu", **flags: Any
 ) -> Model | TargetModels:
-    """Fit one method's defaults here, with no Ray or MLflow. More `trials` tune it, one after another.
+    """Fit one method's defaults here, with no Ray or MLflow. More `trials` tune it.
 
     The keywords are those of `run` that concern the data, the training and the search.
     """
