@@ -13,8 +13,7 @@ from methods.core.deployed.adaptive import Intervals, adaptive_intervals
 from methods.core.metrics import Column
 from sweep.common.errors import InputError
 from sweep.data.encode import Date
-from sweep.data.groups import read_groups
-from sweep.models.labels import read_target, read_times, read_weights, role_columns, with_roles
+from sweep.models.labels import read_series, read_target, read_times, read_weights, with_roles
 from sweep.models.saved_model import SavedModel
 from sweep.tables.table import Table
 
@@ -61,17 +60,15 @@ class Adaptation:
         labelled, weight = np.flatnonzero(~np.isnan(y)), np.ones(len(y))
         if (given := read_weights(saved, table, labelled)) is not None:
             weight[labelled] = given
-        names = role_columns(table, saved.roles.series, "its rows are taken for one series")
-        series = read_groups(table, names, rows)
+        series = read_series(saved, table, rows)
+        series = np.zeros(len(y), np.int64) if series is None else series
         return cls(saved, y, rows.astype(float) if times is None else times, weight, series)
 
     @property
     def _bounds(self) -> tuple[float, float]:
         scale = self.saved.target_scale
-        low, high = scale.support.low, scale.support.high
-        if low is None:
-            low = -scale.offset if scale.transform else -np.inf
-        return low, np.inf if high is None else high
+        low, high = scale.support.ends
+        return max(low, -scale.offset) if scale.transform else low, high
 
     def _intervals(self, predictions: pd.DataFrame, level: float) -> Intervals:
         scale, (low, high) = self.saved.target_scale, self._bounds

@@ -28,7 +28,7 @@ def _independent_rows(scored: dict[str, Column], rows: Rows) -> float:
     # Tied errors are ranked in the order of the rows, which would pass for drift.
     order = np.random.default_rng(0).permutation(len(rows))
     rows, errors = rows.take(order), errors[order]
-    stretches = None if rows.times is None else time_blocks(rows.times)
+    stretches = None if rows.times is None else time_blocks(rows.times, rows.series)
     return min(independent_rows(errors, sets, weight=rows.weight) for sets in (rows.groups, stretches))
 
 

@@ -12,6 +12,7 @@ from sweep.common.errors import InputError
 from sweep.data.build import FEWEST_ROWS
 from sweep.data.encode import Date
 from sweep.data.groups import find_replicates, read_groups
+from sweep.data.labelling import Labelling
 from sweep.data.roles import columns_of
 from sweep.data.strata import Strata
 from sweep.data.times import joint_times, read_time
@@ -46,7 +47,7 @@ def for_recalibration(
     return saved
 
 
-def role_columns(table: Table, entry: str | None, otherwise: str) -> list[str]:
+def _role_columns(table: Table, entry: str | None, otherwise: str) -> list[str]:
     """None, and a note that ends in `otherwise`, if the table lacks one."""
     try:
         return columns_of(table, entry)
@@ -71,7 +72,7 @@ def read_times(saved: SavedModel, table: Table, needed: NDArray[np.intp]) -> Col
         return None
     dates = {table.find(f.name): f for f in saved.encoder.features if isinstance(f, Date)}
     columns = []
-    for name in role_columns(table, saved.roles.time, "its rows are taken to be in time order"):
+    for name in _role_columns(table, saved.roles.time, "its rows are taken to be in time order"):
         values = (dates[name].read(table) if name in dates else read_time(table, name))[needed]
         if np.isnan(values).any():
             place = table.place(needed[np.isnan(values).argmax()])
@@ -81,12 +82,20 @@ def read_times(saved: SavedModel, table: Table, needed: NDArray[np.intp]) -> Col
 
 
 def read_weights(saved: SavedModel, table: Table, labelled: NDArray[np.intp]) -> Column | None:
-    return None
+    if saved.roles.weight and not table.has(saved.roles.weight):
+        table.note(f"{table.name} lacks {saved.roles.weight!r}, so its rows count equally.")
+        return None
+    return Labelling.of(table, saved.roles.weight, None).weights(table, labelled)
+
+
+def read_series(saved: SavedModel, table: Table, rows: NDArray[np.intp]) -> NDArray[np.int64] | None:
+    names = _role_columns(table, saved.roles.series, "its rows are taken for one series")
+    return read_groups(replace(table, notes=[]), names, rows) if names else None
 
 
 def _read_groups(saved: SavedModel, table: Table, rows: NDArray[np.intp]) -> NDArray[np.int64] | None:
     if saved.roles.group:
-        names = role_columns(table, saved.roles.group, "stretches of its rows stand in for the groups")
+        names = _role_columns(table, saved.roles.group, "stretches of its rows stand in for the groups")
         return read_groups(table, names, rows) if names else rows // round(np.sqrt(len(table)))
     if saved.roles.time or saved.roles.group == "":
         return None
@@ -110,15 +119,27 @@ def read_labelled(saved: SavedModel, table: Table) -> tuple[NDArray[np.intp], Ro
         if where.any():
             table.note(f"Left out {where.sum():,} row(s) {reason}.")
     numbers = np.flatnonzero(~np.any(list(left_out.values()), axis=0))
+    weight = read_weights(saved, table, numbers) if len(numbers) else None
+    if weight is not None:
+        numbers, weight = numbers[weight > 0], weight[weight > 0]
     if len(numbers) < FEWEST_ROWS:
         raise InputError(
             f"Too few rows: {table.name} has {len(numbers)} with a label that counts, "
             f"and it takes at least {FEWEST_ROWS}. Add rows."
         )
+    impossible = numbers[saved.target_scale.support.excludes(y[numbers])]
+    if len(impossible):
+        table.note(
+            f"{len(impossible):,} label(s) are impossible for this model's kind of target or its bounds, "
+            f"first {y[impossible[0]]:g} at {table.place(impossible[0])}."
+        )
+    errors = Labelling.of(table, None, saved.roles.target_std)
     return numbers, Rows(
         np.empty((len(numbers), 0), np.float32),
         y[numbers],
         groups=_read_groups(saved, table, numbers),
         times=read_times(saved, table, numbers),
-        weight=read_weights(saved, table, numbers),
+        series=read_series(saved, table, numbers),
+        weight=weight,
+        y_std=errors.errors(table, numbers, saved.target),
     )

@@ -151,7 +151,7 @@ class Model:
         saved = with_roles(self._saved, table, group=group, time=time)
         rows = self._labelled(saved, table)
         scored = self._predictor.tabulate(
-            rows, lambda found, some: scored_rows(found, rows.take(some), level)
+            rows, lambda found, some: scored_rows(found, rows.take(some), level, int(some[0]))
         )
         warn_of(table.notes)
         return summarise(scored, level) | verdict(saved, scored, rows, level)

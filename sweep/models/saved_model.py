@@ -56,7 +56,7 @@ class RowRoles(BaseModel):
     group: str | None = None
     series: str | None = None
     weight: str | None = None
-    target_std: str | float | None = None
+    target_std: str | None = None
     min_target: float | None = None
 
 
