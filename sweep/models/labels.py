@@ -8,13 +8,16 @@ from numpy.typing import NDArray
 
 from methods.core.metrics import Column
 from methods.core.rows import Rows
+from search_spaces.target import TargetScale
 from sweep.common.errors import InputError
 from sweep.data.build import FEWEST_ROWS
 from sweep.data.encode import Date
 from sweep.data.groups import find_replicates, read_groups
 from sweep.data.labelling import Labelling
+from sweep.data.options import DataOptions
 from sweep.data.roles import columns_of
 from sweep.data.strata import Strata
+from sweep.data.target_kind import fit_support
 from sweep.data.times import joint_times, read_time
 from sweep.models.saved_model import SavedModel
 from sweep.tables.table import Table
@@ -42,9 +45,30 @@ def for_recalibration(
     if calibrate_by is None and saved.encoder.strata:
         calibrate_by = saved.encoder.strata.column
     saved = saved.model_copy(update={"encoder": saved.encoder.model_copy(update={"strata": None})})
+    numbers, rows = read_labelled(saved, table)
     if calibrate_by:
-        saved.encoder.strata = Strata.fit(table, calibrate_by, saved.target, read_labelled(saved, table)[0])
+        saved.encoder.strata = Strata.fit(table, calibrate_by, saved.target, numbers)
+    saved.target_scale = _admitting(saved, table, numbers, rows.y)
     return saved
+
+
+def _admitting(saved: SavedModel, table: Table, numbers: NDArray[np.intp], y: Column) -> TargetScale:
+    """Without what was judged of the target and the labels `y` refute. What the user stated must hold."""
+    scale, roles = saved.target_scale, saved.roles
+    refutes = scale.support.excludes(y)
+    wrong = refutes & bool(roles.target_kind or roles.bounds)
+    if scale.transform:
+        wrong |= y <= -scale.offset
+    if wrong.any() and not roles.target_std:
+        raise InputError(
+            f"{saved.target!r} is {y[wrong][0]:g} at {table.place(numbers[wrong][0])}, which the model's "
+            "--target-kind, --bounds or --target-transform rules out. Correct the row, or fit a new model."
+        )
+    if roles.target_std or not refutes.any():
+        return scale
+    support = fit_support(y, DataOptions(target_transform=scale.transform))
+    table.note(f"The new model takes {saved.target!r} to be of the kind {support.kind}, as these rows are.")
+    return replace(scale, support=support)
 
 
 def _role_columns(table: Table, entry: str | None, otherwise: str) -> list[str]:

@@ -58,6 +58,9 @@ class RowRoles(BaseModel):
     weight: str | None = None
     target_std: str | None = None
     min_target: float | None = None
+    # As the user stated them. What was only judged from the training rows may turn out false.
+    target_kind: str | None = None
+    bounds: str | None = None
 
 
 class Stratum(BaseModel):

@@ -14,13 +14,22 @@ SIGNIFICANCE = 0.01
 _WORTH_OF_CALIBRATION_ROW = 0.5
 # No calibration is surer than this, so a point or two of coverage is never an alarm.
 _MOST_CALIBRATION_ROWS = 1000
+# A calibration on few rows errs on the wide side, so against under-coverage this many count in full.
+_FULLY_COUNTED_ROWS = 40
+
+
+def _held_rows(chance: float, level: float, rows: int, calibration_rows: float) -> int:
+    """The quantile of their count."""
+    known = calibration_rows + 1
+    chances = betabinom.pmf(np.arange(rows + 1), rows, level * known, (1 - level) * known)
+    return int(np.searchsorted(np.cumsum(chances), chance))
 
 
 def accepted_coverage(level: float, rows: float, calibration_rows: float) -> tuple[float, float]:
     """The least and the most that sound intervals hold of new `rows`. Both counts are of independent rows."""
-    known = min(_WORTH_OF_CALIBRATION_ROW * calibration_rows, _MOST_CALIBRATION_ROWS) + 1
     count = max(round(rows), 1)
-    chances = betabinom.pmf(np.arange(count + 1), count, level * known, (1 - level) * known)
-    least, most = np.searchsorted(np.cumsum(chances), [SIGNIFICANCE / 2, 1 - SIGNIFICANCE / 2])
+    worth = min(_WORTH_OF_CALIBRATION_ROW * calibration_rows, _MOST_CALIBRATION_ROWS)
+    least = _held_rows(SIGNIFICANCE / 2, level, count, max(worth, min(calibration_rows, _FULLY_COUNTED_ROWS)))
+    most = _held_rows(1 - SIGNIFICANCE / 2, level, count, worth)
     # Weighted or dependent rows give shares between the whole counts.
-    return max(float(least - 0.5) / count, 0.0), min(float(most + 0.5) / count, 1.0)
+    return max((least - 0.5) / count, 0.0), min((most + 0.5) / count, 1.0)
