@@ -31,6 +31,7 @@ nav:
       - Comparing methods: comparing.md
       - The report: report.md
       - Predicting: predicting.md
+      - After the sweep: after-the-sweep.md
       - Python: python.md
       - Writing a plug-in: plugins.md
       - Clusters: cluster.md

@@ -88,9 +88,11 @@ class Adaptation:
     def applied(self, predictions: pd.DataFrame, level: float) -> pd.DataFrame:
         """The table's `predictions`, with other `lower` and `upper`. Each series adapts by itself."""
         intervals, ends = self._intervals(predictions, level), np.empty((2, len(self.y)))
+        # No width would hold a label beyond a bound.
+        y = self.y.clip(*self._bounds)
         for rows in pd.Series(self.series).groupby(self.series).indices.values():
             own = Intervals(*(column[rows] for column in intervals))
-            ends[:, rows] = adaptive_intervals(own, self.y[rows], self.times[rows], self.weight[rows], level)
+            ends[:, rows] = adaptive_intervals(own, y[rows], self.times[rows], self.weight[rows], level)
         lower, upper = ends.clip(*self._bounds)
         if self.saved.target_scale.support.kind == "count":
             lower, upper = np.ceil(lower - _ROUNDING) + 0.0, np.floor(upper + _ROUNDING)

@@ -87,6 +87,12 @@ def read_target(saved: SavedModel, table: Table) -> Column:
     y = table.numbers(saved.target)
     if np.isnan(y).all():
         raise InputError(f"{table.name} has no labels: its column {saved.target!r} is empty.")
+    impossible = np.flatnonzero(saved.target_scale.support.excludes(y) & ~np.isnan(y))
+    if len(impossible):
+        table.note(
+            f"{len(impossible):,} label(s) are impossible for this model's kind of target or its bounds, "
+            f"first {y[impossible[0]]:g} at {table.place(impossible[0])}."
+        )
     return y
 
 
@@ -150,12 +156,6 @@ def read_labelled(saved: SavedModel, table: Table) -> tuple[NDArray[np.intp], Ro
         raise InputError(
             f"Too few rows: {table.name} has {len(numbers)} with a label that counts, "
             f"and it takes at least {FEWEST_ROWS}. Add rows."
-        )
-    impossible = numbers[saved.target_scale.support.excludes(y[numbers])]
-    if len(impossible):
-        table.note(
-            f"{len(impossible):,} label(s) are impossible for this model's kind of target or its bounds, "
-            f"first {y[impossible[0]]:g} at {table.place(impossible[0])}."
         )
     errors = Labelling.of(table, None, saved.roles.target_std)
     return numbers, Rows(

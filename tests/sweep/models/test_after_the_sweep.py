@@ -160,3 +160,37 @@ def test_no_validation_row_calibrates_its_own_stratum():
         for labels in (y, np.where(changed, 10 * y, y))
     )
     assert (before != after).tolist() == ((folds != 0) & (strata == 0)).tolist()
+
+
+def visits(rows, seed, rate=1):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {"a": rng.uniform(-1, 1, rows), "day": np.arange(rows) // 2, "shop": np.arange(rows) % 2}
+    )
+    return frame.assign(y=rng.poisson(rate * np.exp(frame.a)), w=rng.uniform(0.5, 2, rows))
+
+
+def test_weighted_counts_in_parallel_series_pass_check_and_adapt_apart():
+    model = sweep.fit("linear", visits(1200, 0), target="y", time="day", series="shop", weight="w")
+    new = visits(3000, 1)
+    found, predicted = model.check(new), model.predict(new)
+    held = new.y.between(predicted.lower, predicted.upper)
+    assert found["coverage"] == pytest.approx(np.average(held, weights=new.w))
+    assert (found["coverage"] > 0.94, found["holds"]) == (True, True)
+
+    busier = visits(600, 2, rate=4)
+    ends = model.predict(busier, adapt=True)[["lower", "upper"]]
+    assert ((ends >= 0) & (ends % 1 == 0)).all(axis=None)
+    assert 0.87 < coverage(ends, busier.y) < 0.93
+    other = model.predict(busier.assign(y=busier.y * busier.shop), adapt=True)[["lower", "upper"]]
+    assert (other == ends).all(axis=1).groupby(busier.shop).all().tolist() == [False, True]
+
+
+def test_several_targets_adapt_and_score_together_and_are_checked_apart(saved, cli):
+    rows = drawn(200, 0).assign(z=lambda frame: 100 * frame.y)
+    sweep.fit("linear", rows, target="y,z", features="a,b", folds=1).save("both")
+    rows.to_csv("new.csv", index=False)
+    assert cli("predict", "both", "--data", "new.csv", "--output", "p.csv", "--adapt")[0] == 0
+    y, z = (json.loads(cli("score", "p.csv", "--target", name, "--json")[1]) for name in "yz")
+    assert z["interval_width"] == pytest.approx(100 * y["interval_width"], rel=1e-3)
+    assert [cli("check", folder, "--data", "new.csv")[0] for folder in ("both", "both/z")] == [2, 0]
