@@ -5,6 +5,8 @@ location, and a classifier for each bound with a mass. The dispersion is boosted
 out-of-fold predictions. The members' disagreement is the epistemic part.
 """
 
+import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -38,6 +40,9 @@ Evaluate = Callable[[Tensor, Tensor], tuple[float, Tensor]]
 _PATIENCE = 40
 # With fewer rows a tree sees them all, as its bag might be empty.
 _FEWEST_IN_BAG = 10
+_FEWEST_IN_GROUP = 10
+# Of the time that is left. The rest is for the later boosters, and for predicting with them all.
+_SHARE_OF_TIME = 0.4
 # The stored names of the classifiers for the lower and the upper bound.
 _GATES = ("at_low", "at_high")
 _OBJECTIVES: dict[type, dict[str, Any]] = {
@@ -76,10 +81,12 @@ def _folds(rows: Rows, count: int, seed: int) -> Index:
     return np.random.default_rng(seed).permutation(numbers.max() + 1)[numbers] % count
 
 
-def _table(rows: Rows, parameters: dict[str, Any]) -> Dataset:
+def _table(rows: Rows, parameters: dict[str, Any], coded: Sequence[int]) -> Dataset:
     """The one place where training rows enter LightGBM. A noise booster's have one more last feature."""
     weight = None if rows.weight is None else rows.weight / rows.weight.mean()
-    return Dataset(rows.x, rows.y, weight=weight, params=parameters).construct()
+    return Dataset(
+        rows.x, rows.y, weight=weight, categorical_feature=list(coded), params=parameters
+    ).construct()
 
 
 def _scores(boosters: Sequence[Booster], x: NDArray[Any]) -> Column:
@@ -100,14 +107,15 @@ def _training_scores(booster: Booster) -> Column:
     return seen[0]
 
 
-def _grown(boosters: list[Booster], grow: Callable[[], float], most: int) -> list[Booster]:
+def _grown(boosters: list[Booster], grow: Callable[[], float], most: int, deadline: float) -> list[Booster]:
     """Copies that end at the best tree. `grow` adds one to each booster, and gives the held-out loss."""
     best, best_loss = 1, np.inf
+    ends = time.time() + _SHARE_OF_TIME * (deadline - time.time())
     for trees in range(1, most + 1):
         loss = grow()
         if loss < best_loss:
             best, best_loss = trees, loss
-        if trees - best >= _PATIENCE:
+        if trees - best >= _PATIENCE or time.time() > ends:
             break
     return [Booster(model_str=booster.model_to_string(best)) for booster in boosters]
 
@@ -119,6 +127,9 @@ class Boosting(Method[BoostingConfig]):
         self.boosters: dict[str, list[Booster]] = {kind: [] for kind in ("mean", "noise", *_GATES)}
         # The squared dispersion, over what the noise boosters give.
         self.noise_share: Tensor = nn.Buffer(torch.ones(()))
+        # These serve `fit` alone.
+        self._coded: tuple[int, ...] = ()
+        self._deadline = math.inf
 
     @property
     def _gates(self) -> dict[int, str]:
@@ -135,6 +146,9 @@ class Boosting(Method[BoostingConfig]):
             "bagging_fraction": config.row_fraction,
             "bagging_freq": int(len(rows) * config.row_fraction >= _FEWEST_IN_BAG),
             "extra_trees": config.random_splits,
+            # Its defaults, of 100 and 10, would leave a small table's labels unused.
+            "min_data_per_group": _FEWEST_IN_GROUP,
+            "cat_smooth": _FEWEST_IN_GROUP,
             "feature_pre_filter": False,
             "seed": self.seed % 2**31,
             "deterministic": True,
@@ -146,7 +160,7 @@ class Boosting(Method[BoostingConfig]):
     def _boost(self, rows: Rows, folds: Index, members: int, objective: dict[str, Any]) -> list[Booster]:
         """A booster for each fold, fitted to the rows outside it."""
         settings = self._settings(rows, objective)
-        table = _table(rows, settings)
+        table = _table(rows, settings, self._coded)
         boosters, shares = [], []
         for fold in range(members):
             held = folds == fold
@@ -163,14 +177,14 @@ class Boosting(Method[BoostingConfig]):
             pairs = zip(boosters, shares, strict=True)
             return sum(share * booster.eval_valid()[0][2] for booster, share in pairs if share)
 
-        return _grown(boosters, grow, self.config.trees)
+        return _grown(boosters, grow, self.config.trees, self._deadline)
 
     def _boost_on_loss(
         self, rows: Rows, folds: Index, changes: dict[str, Any], evaluate: Evaluate
     ) -> list[Booster]:
         """As `_boost`, for a loss of our own. Each booster sees all rows, but its fold's have no gradient."""
         settings = self._settings(rows, changes | {"objective": "none", "metric": "none"})
-        table = _table(replace(rows, weight=None), settings)
+        table = _table(replace(rows, weight=None), settings, self._coded)
         held = torch.tensor(folds) == torch.arange(folds.max() + 1)[:, None]
         boosters = [Booster(settings, table) for _ in held]
         hessians = (relative_weights(Batch.of(rows, "cpu", torch.float64)) * ~held).numpy()
@@ -189,7 +203,7 @@ class Boosting(Method[BoostingConfig]):
             loss, gradients = at_present()
             return loss
 
-        return _grown(boosters, grow, self.config.trees)
+        return _grown(boosters, grow, self.config.trees, self._deadline)
 
     def _weighted_nll(self, rows: Rows) -> Callable[[Tensor, Tensor], Tensor]:
         """Of a location and a log dispersion, each [..., rows]. The rows are between a hurdle's bounds."""
@@ -252,6 +266,7 @@ class Boosting(Method[BoostingConfig]):
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         self.to("cpu", torch.float64)
+        self._coded, self._deadline = data.layout.coded if data.layout else (), trainer.plan.deadline
         rows, folds = data.train, _folds(data.train, self.config.members, self.seed)
         members = folds.max() + 1
         for end, name in self._gates.items():

@@ -45,7 +45,7 @@ __all__ = [
 
 MethodClass = TypeVar("MethodClass", bound=type[Method])
 # Words that --method, a sweep's folder or this package already use.
-_RESERVED = ("all", "core", "parts", "propagation", "refit", "running", "stack", "toolkit")
+_RESERVED = ("all", "auto", "core", "parts", "propagation", "refit", "running", "stack", "toolkit")
 
 
 def register_method(

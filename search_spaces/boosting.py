@@ -1,3 +1,5 @@
+from typing import Literal
+
 from search_spaces.catalog import register
 from search_spaces.likelihoods import LikelihoodConfig
 from search_spaces.space import Choices, Range, tunable
@@ -20,6 +22,11 @@ class BoostingConfig(LikelihoodConfig):
     row_fraction: float = tunable(0.8, Range(0.5, 1.0), "The share of rows that a tree sees.", gt=0, le=1)
     random_splits: bool = tunable(
         False, Choices(False, True), "Draw split points at random, which smooths the fit."
+    )
+    encoding: Literal["native", "raw"] = tunable(
+        "native",
+        Choices("native", "raw"),
+        "native: categories and empty cells as LightGBM takes them, and each label's effect. raw: 0s and 1s.",
     )
     trees: int = tunable(1500, None, "Most trees in a booster. The out-of-fold error stops it earlier.", ge=1)
     members: int = tunable(5, None, "Boosters, each with one fold of the training rows held out.", ge=2)

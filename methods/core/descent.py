@@ -111,6 +111,7 @@ class Descent(lightning.LightningModule):
         self._epoch, self._step = self._epoch + 1, 0
         for learner, loss in zip(learners, models.take_losses(), strict=True):
             learner.end_epoch(loss)
+            learner.keep_time(self._epoch, models.agree)
         if due := [learner for learner in learners if learner.is_due(self._epoch)]:
             models.validate(due, self._epoch)
             for learner in due:

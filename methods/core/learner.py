@@ -1,6 +1,7 @@
 """One model's place in one stage."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,9 @@ from methods.core.rows import TrialData
 from methods.core.schedule import Schedule
 from methods.core.stage import BaseStage
 
+# A stage is shortened when the epochs that it has time for are at most this many times those it has run.
+_EPOCHS_TO_JUDGE = 4
+
 
 @dataclass(eq=False)
 class Learner:
@@ -26,6 +30,7 @@ class Learner:
     Attributes:
         save_if_due: Takes a function that gives the descent's snapshot.
         saved: Such a snapshot, to go on from.
+        deadline: When it must have ended, as `time.time` counts.
         verdict: Why it must stop, if it must.
     """
 
@@ -39,6 +44,7 @@ class Learner:
     monitor: Monitor | None
     save_if_due: Callable[[Callable[[], Snapshot]], None]
     saved: Snapshot | None = None
+    deadline: float = math.inf
     verdict: BaseException | None = None
     # The steps of this epoch take their rows from it in turn, [(members,) rows].
     order: Tensor | None = None
@@ -59,6 +65,7 @@ class Learner:
             self.loss = torch.autocast(self.device.type, torch.bfloat16)(stage.loss_of)
         # The epoch and the step at which it starts.
         self.start = (0, 0)
+        self._began = time.time()
         if self.saved:
             self._resume(self.saved)
 
@@ -103,6 +110,18 @@ class Learner:
         self.history.record(f"{self.stage.name}_loss", loss)
         if not math.isfinite(loss):
             self.verdict = Diverged(f"the loss became {loss} in epoch {self.history.epochs}; try a lower lr")
+
+    def keep_time(self, epochs: int, agree: Callable[[float], float]) -> None:
+        """Shorten the stage, if at its pace so far it would pass the deadline."""
+        # `after_step` counts on the steps that were planned.
+        if self.deadline == math.inf or self.stage.after_step:
+            return
+        now = time.time()
+        each = (now - self._began) / (epochs - self.start[0])
+        more = max((self.deadline - now) / each, 0)
+        # The first epoch is slow, so a long stage is judged only once its pace is known.
+        if agree(more) <= _EPOCHS_TO_JUDGE * (epochs - self.start[0]):
+            self.schedule.end_within(epochs, int(agree(more)))
 
     def is_due(self, epochs: int) -> bool:
         """Whether to score the validation rows after this many epochs."""

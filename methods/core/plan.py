@@ -40,6 +40,8 @@ class TrialPlan:
     precision: Precision = "float32"
     # Correct the model's distributions on the validation rows, and score it so corrected.
     calibrate: bool = False
+    # As `time.time` counts. Training is cut short so as to end by then.
+    deadline: float = math.inf
 
 
 @dataclass

@@ -139,6 +139,11 @@ class TrialData:
         """Whether new rows are predicted by all the fold models together."""
         return self.folds is not None and self.stops_final is None
 
+    @property
+    def model_count(self) -> int:
+        """Of `fitted_splits`."""
+        return 1 if self.folds is None else int(self.folds.max()) + 1 + (not self.averages_folds)
+
     def cv_splits(self) -> Iterator["TrialData"]:
         """The rows that score each model: this split, or each fold in turn as the validation rows.
 

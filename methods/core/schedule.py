@@ -29,6 +29,14 @@ class Schedule:
     def resume(self, snapshot: dict[str, float]) -> None:
         self.end, self._cool_from = int(snapshot["end"]), snapshot["cool_from"]
 
+    def end_within(self, epoch: int, more: int) -> None:
+        """Run at most `more` epochs after this one, and still cool down."""
+        if epoch + more < self.end:
+            self.end = epoch + more
+            if self._cool_from < math.inf:
+                self._cool_from = min(self._cool_from, max((1 - _COOL_DOWN) * self.end, epoch - 0.5))
+            self._warm_until = min(self._warm_until, epoch)
+
     def wind_up(self, epoch: int) -> None:
         """Start the cool-down now, unless it has begun."""
         if epoch < self._cool_from:

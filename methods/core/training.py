@@ -1,5 +1,6 @@
 """What a method's `fit` trains with."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -96,8 +97,10 @@ class Trainer:
         plan, history, device, monitor = self.plan, self.history, self.device, None
         if stage.predict:
             monitor = Monitor(method, stage, data, plan, history, device, self._thresholds, self.epochs)
+        # A stage has its epochs' share of the time that is left.
+        deadline = time.time() + (plan.deadline - time.time()) * min(stage.epochs / self.epochs_left, 1)
         learner = Learner(
-            method, stage, data, device, seed, plan.precision, history, monitor, save_if_due, saved
+            method, stage, data, device, seed, plan.precision, history, monitor, save_if_due, saved, deadline
         )
         if self._meet:
             self._meet(learner)

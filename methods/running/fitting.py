@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -97,7 +98,10 @@ class Trial:
     ) -> Trainer:
         """`data` is the whole trial's, so every fold has the same epochs."""
         epochs = self.plan.epochs or default_epochs(len(data.train), data.images is not None)
-        plan = replace(self.plan, seed=self._seed(fold), epochs=epochs)
+        # A fold that trains alone shares the time with those that follow it.
+        in_turn = 1 if meet else data.model_count - len(self.checkpoints.finished_folds)
+        deadline = time.time() + (self.plan.deadline - time.time()) / in_turn
+        plan = replace(self.plan, seed=self._seed(fold), epochs=epochs, deadline=deadline)
         thresholds = dict if fold else self.latest_thresholds
         trainer = Trainer(
             plan, 0, device, lightning_options, self.checkpoints.begin_fold(fold), thresholds, meet

@@ -39,7 +39,7 @@ class _Run:
     ) -> None:
         self._method_class, self._trials, self._data, self._device = method_class, trials, data, device
         self._on_finish, self._lightning_options = on_finish, lightning_options
-        self._fold_count = 1 if data.folds is None else int(data.folds.max()) + 1 + (not data.averages_folds)
+        self._fold_count = data.model_count
         is_sharded = torch.distributed.is_available() and torch.distributed.is_initialized()
         self._most = 1 if is_sharded else most_models(trials[0].config, data.shape, device.type != "cpu")
         self._validation = CalibratedValidation(data) if trials[0].plan.calibrate else RawValidation(data)

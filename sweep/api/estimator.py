@@ -21,8 +21,8 @@ _TARGET, _GROUP, _WEIGHT = "uqsweep target", "uqsweep group", "uqsweep sample_we
 class UQRegressor(RegressorMixin, BaseEstimator):
     """A scikit-learn regressor with error bars. It runs in this process, with no Ray or MLflow.
 
-    `hyperparameters` pins values by name. With one trial the rest are the method's defaults, and more
-    `trials` tune them. `calibrate`, `conformal`, `folds` and `time` are the flags of `launch`.
+    `hyperparameters` pins values by name. A named method keeps its defaults for the rest, unless `trials`
+    or a `time_budget` tune them. `calibrate`, `conformal`, `folds` and `time` are the flags of `launch`.
     After `fit`, `model_` is a `sweep.Model`, or for a `y` of several columns a `sweep.TargetModels`.
     """
 
@@ -31,10 +31,11 @@ class UQRegressor(RegressorMixin, BaseEstimator):
 
     def __init__(
         self,
-        method: str = "deep_ensemble_gmm",
+        method: str = "auto",
         *,
         hyperparameters: dict[str, Any] | None = None,
-        trials: int = 1,
+        trials: int | None = None,
+        time_budget: str | None = None,
         epochs: int | None = None,
         calibrate: str = "auto",
         conformal: bool = False,
@@ -47,6 +48,7 @@ class UQRegressor(RegressorMixin, BaseEstimator):
         self.method = method
         self.hyperparameters = hyperparameters
         self.trials = trials
+        self.time_budget = time_budget
         self.epochs = epochs
         self.calibrate = calibrate
         self.conformal = conformal
@@ -120,6 +122,7 @@ class UQRegressor(RegressorMixin, BaseEstimator):
             group=None if groups is None else _GROUP,
             set=self.hyperparameters,
             trials=self.trials,
+            time_budget=self.time_budget,
             epochs=self.epochs,
             calibrate=self.calibrate,
             conformal=self.conformal,

@@ -1,7 +1,8 @@
-"""One method, fitted in this process: no Ray, no MLflow and no folder."""
+"""One method or `auto`, fitted in this process: no Ray, no MLflow and no folder."""
 
 import contextlib
 import dataclasses
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,18 +17,20 @@ from sweep.data.roles import SeveralTargets
 from sweep.models.model import Model
 from sweep.models.saved_model import SavedModel
 from sweep.models.several_targets import TargetModels
-from sweep.planning.options import LaunchOptions
+from sweep.planning.options import LaunchOptions, split_commas
 from sweep.planning.plan import Plan, draft_plan
+from sweep.planning.recipe import AUTO
 from sweep.planning.several_targets import options_by_target
 from sweep.results.calibrating import with_conformal
 from sweep.results.ledger import MemoryLedger
+from sweep.results.stack import best_stack, candidates
 from sweep.tuning.in_process import InProcessExecutor
 from sweep.tuning.scheduler import Scheduler
 
 _FLAGS = {
     *DataOptions.model_fields.keys() - {"test_fraction", "slice"},
     *("method", "data", "plugin", "set", "space", "metric"),
-    *("trials", "trial_seed", "sampler", "epochs", "no_early_stopping", "precision", "cohort"),
+    *("trials", "time_budget", "trial_seed", "sampler", "epochs", "no_early_stopping", "precision", "cohort"),
 }
 
 
@@ -49,29 +52,43 @@ def _float32_by_default() -> Iterator[None]:
 
 
 def _best_model(plan: Plan, device: str) -> SavedModel:
-    [name] = plan.spaces
     ledger, best = MemoryLedger(), {}
     ledger.begin(plan.title, {"metric": plan.metrics}, {})
-    ledger.append("method", method=name, settings={}, space={})
+    for name in plan.spaces:
+        ledger.append("method", method=name, settings={}, space={})
 
     def keeping(method: str, trial: int, model: SavedModel) -> contextlib.AbstractContextManager[None]:
         best[method] = model
         return contextlib.nullcontext()
 
     InProcessExecutor(plan, device).run(Scheduler(plan, ledger, keeping))
+    failures = [
+        f"{name} could not be fitted: {record.finished[-1].error}"
+        for name, record in ledger.methods.items()
+        if record.finished and name not in best
+    ]
     if not best:
-        raise SweepError(f"{name} could not be fitted: {ledger.methods[name].finished[-1].error}")
-    return best[name]
+        raise SweepError(failures[0])
+    warn_of(failures)
+    models = [best[name] for name in candidates(ledger)]
+    if len(models) == 1:
+        return models[0]
+    with warnings.catch_warnings(action="ignore"):
+        return best_stack(models, ledger, plan.dataset).model
 
 
 def fit(
-    method: str, data: str | Path | pd.DataFrame, *, device: str = "cpu", **flags: Any
+    method: str = AUTO, data: str | Path | pd.DataFrame | None = None, *, device: str = "cpu", **flags: Any
 ) -> Model | TargetModels:
-    """Fit one method's defaults here, with no Ray or MLflow. More `trials` tune it.
+    """Fit `auto`, or one method's defaults, here, with no Ray or MLflow. `trials` tune one after another.
 
     The keywords are those of `run` that concern the data, the training and the search.
     """
-    options = LaunchOptions.from_keywords({"trials": 1} | flags | {"method": method, "data": data})
+    if data is None:
+        raise InputError("fit needs a table, as in fit(data=table, target='y') or fit('mve', table).")
+    options = LaunchOptions.from_keywords(flags | {"method": method, "data": data})
+    if split_commas(options.method) != [AUTO] and not (options.trials or options.time_budget):
+        options = options.model_copy(update={"trials": 1})
     if others := sorted(options.model_fields_set - _FLAGS):
         raise InputError(f"fit takes no {others[0]}, because it runs no sweep. Use sweep.run.")
     options = options.completed()
@@ -86,7 +103,7 @@ def fit(
 
 
 def _fit_plan(plan: Plan, device: str) -> Model:
-    if len(plan.spaces) != 1:
+    if len(plan.spaces) != 1 and not plan.recipe:
         raise InputError(
             f"fit takes one method, not {','.join(plan.as_given.method)!r}. sweep.run compares several."
         )

@@ -18,7 +18,7 @@ from sweep.data.dataset import Dataset, HeldOut
 from sweep.data.empty_cells import fit_plausible_values
 from sweep.data.encode import Encoder, Numeric
 from sweep.data.extremes import ABSURD, WIDEST_GAP, Fences, is_constant
-from sweep.data.folds import MOST_ROWS_FOR_FOLDS, Folds, asked_folds, default_folds
+from sweep.data.folds import Folds, SplitSizes, asked_folds, default_folds
 from sweep.data.groups import find_replicates, read_groups
 from sweep.data.image_column import find_image_column
 from sweep.data.images import survey_images, with_images
@@ -61,12 +61,14 @@ def build_dataset(
     options: DataOptions,
     conventions: Conventions | None = None,
     cuts_test: bool = True,
+    sizes: SplitSizes | None = None,
 ) -> Dataset:
     """Images are only surveyed. `with_images` decodes them, and gives each row its own.
 
     Without `cuts_test`, the only test rows are those that the user marked.
     """
-    conventions = conventions or Conventions()
+    conventions, sizes = conventions or Conventions(), sizes or SplitSizes()
+    default_fractions = {"val_fraction", "test_fraction"} - options.model_fields_set
     # A subclass's other fields must not reach `settings`, or the workers that a Dataset is sent to.
     options = DataOptions(**{name: getattr(options, name) for name in DataOptions.model_fields})
     named = [
@@ -120,13 +122,20 @@ def build_dataset(
     ties = Ties(groups, moments, options.seed, conventions.split_has_own_stream)
     if cuts_test and options.split_column and "test" not in split[kept]:
         table.note(f"{options.split_column!r} marks no test rows, so they were cut from train.")
-    marks_val = "val" in split[kept]
+    most_rows_for_folds = 0 if "val" in split[kept] else sizes.most_rows_for_folds
+    if sizes.most_held_out:
+        fractions = {
+            name: min(getattr(options, name), sizes.most_held_out / len(kept)) for name in default_fractions
+        }
+        options = options.model_copy(update=fractions)
     if options.other_targets:
         is_shared = np.isin(np.arange(len(y)), kept)
         own = np.isin(kept, _keep_rows(table, {target: np.isnan(y)}, is_shared & reaches_minimum))
         split[kept] = shared_split(split[kept], ties, options, cuts_test, own)
         kept, ties = kept[own], ties.take(own)
-    split, tuning_rows, folds = _split_and_fold(split[kept], ties, options, conventions, cuts_test, marks_val)
+    split, tuning_rows, folds = _split_and_fold(
+        split[kept], ties, options, conventions, cuts_test, most_rows_for_folds
+    )
     _check_transform(table, y, kept, options)
     y_std = labelling.errors(table, kept, target)
     check_stated_support(table, y, kept, options, y_std)
@@ -227,7 +236,7 @@ def _split_and_fold(
     options: DataOptions,
     conventions: Conventions,
     cuts_test: bool,
-    marks_val: bool,
+    most_rows_for_folds: int,
 ) -> tuple[NDArray[np.object_], NDArray[np.intp], Folds | None]:
     """Each row's split, the train and val rows, and their folds. With folds, --conformal costs no rows."""
 
@@ -237,7 +246,7 @@ def _split_and_fold(
 
     always_sets_aside = options.conformal and not conventions.conformal_uses_folds
     split, rows = cut(_CALIBRATION_FRACTION if always_sets_aside else 0)
-    folds = _choose_folds(rows, ties, options, conventions, marks_val)
+    folds = _choose_folds(rows, ties, options, conventions, most_rows_for_folds)
     if options.conformal and folds is None and not always_sets_aside:
         needed = _ROWS_FOR_90_PERCENT / np.sum(marked == "train")
         split, rows = cut(np.clip(needed, _CALIBRATION_FRACTION, 2 * _CALIBRATION_FRACTION))
@@ -269,13 +278,14 @@ def _fill_far_values(table: Table, encoder: Encoder, val: NDArray[np.float32]) -
 
 
 def _choose_folds(
-    rows: NDArray[np.intp], ties: Ties, options: DataOptions, conventions: Conventions, marks_val: bool
+    rows: NDArray[np.intp], ties: Ties, options: DataOptions, conventions: Conventions, most_rows: int
 ) -> Folds | None:
+    """Unless they are asked for, `most_rows` get folds. It is 0 where the user marked the val rows."""
     forward = ties.times is not None and conventions.folds_run_forward
     if options.folds:
         return asked_folds(ties.blocks(rows, "folds"), options.folds, forward) if options.folds > 1 else None
     trains_a_trunk = options.image_column and not options.frozen_backbone
-    if marks_val or trains_a_trunk or (len(rows) > MOST_ROWS_FOR_FOLDS and not forward):
+    if not most_rows or trains_a_trunk or (len(rows) > most_rows and not forward):
         return None
     return default_folds(ties.blocks(rows, "folds"), forward)
 

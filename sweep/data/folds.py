@@ -21,6 +21,14 @@ _STRETCHES, _STOPPING_STRETCHES = 28, (5, 12, 19, 26)
 
 
 @dataclass(frozen=True)
+class SplitSizes:
+    """What decides the splits where no flag does. `most_held_out` bounds both the val and the test rows."""
+
+    most_rows_for_folds: int = MOST_ROWS_FOR_FOLDS
+    most_held_out: int | None = None
+
+
+@dataclass(frozen=True)
 class Folds:
     """`TrialData.folds` and `TrialData.stops_final`."""
 
@@ -51,7 +59,7 @@ def asked_folds(block: NDArray[np.intp], count: int, forward: bool) -> Folds:
 
 def default_folds(block: NDArray[np.intp], forward: bool) -> Folds | None:
     """Fewer than usual, or none, where groups are so few or uneven that a model would lack rows."""
-    most = _FOLDS_OF_LONG_SERIES if len(block) > MOST_ROWS_FOR_FOLDS else USUAL_FOLDS
+    most = _FOLDS_OF_LONG_SERIES if forward and len(block) > MOST_ROWS_FOR_FOLDS else USUAL_FOLDS
     needed = max(FEWEST_IN_SPLIT["train"], len(block) / (4 if forward else 2))
     for count in range(most, 1, -1):
         folds = _cut(block, count, forward)

@@ -50,7 +50,7 @@ def _hyperparameter_of(pin: str) -> str:
 
 class LaunchOptions(DataOptions):
     method: Annotated[list[str], flag(MAIN, "NAME,...")] = []
-    """The methods to tune, as A,B, or `all`. `uqsweep spaces` lists them."""
+    """The methods to tune, as A,B, or `all`. Default: `auto`, which chooses, tunes and stacks several."""
     data: Annotated[Any, flag(MAIN, "FILE"), _AS_TYPED] = "storms"
     """A table, an image set's folder, or the name of a built-in set."""
 
@@ -60,7 +60,7 @@ class LaunchOptions(DataOptions):
     trials: Annotated[int | None, flag(MAIN, "N")] = Field(None, ge=1, le=1_000_000)
     """Trials for each method. Default: 20, more on a large cluster, or as many as fit in --time-budget."""
     time_budget: Annotated[str | None, flag(MAIN, "TIME")] = None
-    """Trial time for each method, such as 10m. A trial that has begun runs to its end."""
+    """Such as 10m. For auto, the whole command's time. Otherwise each method's, for starting trials."""
     trial_timeout: Annotated[str | None, flag(SEARCH, "TIME")] = None
     """A trial that runs longer than this, such as 30m, is ended and recorded as failed."""
     epochs: Annotated[int | None, flag(SEARCH, "N")] = Field(None, ge=1, le=10_000_000)

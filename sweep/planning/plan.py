@@ -1,6 +1,7 @@
 """From flags to a checked plan. Every input error is found here, before torch or Ray is imported."""
 
 import os
+import time
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,7 @@ from sweep.data.dataset import Dataset
 from sweep.data.refit import for_refit
 from sweep.planning.options import LaunchOptions, parse_duration, split_commas
 from sweep.planning.ranges import MethodSpace, build_spaces
+from sweep.planning.recipe import AUTO, METHODS, SPLIT_SIZES, Recipe, recipe_for
 from sweep.planning.tracking_uri import resolve_tracking_uri
 
 DEFAULT_TRIALS = 20
@@ -30,8 +32,14 @@ class Plan:
     # Method → why `all` left it out.
     skipped: dict[str, str]
     metrics: list[str]
+    # Of --method auto. It has each method's trials, where no flag gives them.
+    recipe: Recipe | None
+    # Each method's budget.
     trials: int | None
     seconds: float | None
+    # With a recipe, --time-budget is for the whole command, from when it was `drafted`.
+    whole_seconds: float | None
+    drafted: float
     trial_timeout: float | None
     wait_for_nodes: float
     checkpoint_seconds: float
@@ -149,6 +157,20 @@ def _with_defaults(options: LaunchOptions, defaults: dict[str, Any]) -> tuple[La
     return options.model_copy(update={name: flags[name] for name in flags.keys() - given}), conventions
 
 
+def _recipe_spaces(recipe: Recipe, spaces: dict[str, MethodSpace]) -> dict[str, MethodSpace]:
+    """`spaces` are of every method that some recipe has."""
+    pinned = {name for method in recipe for name in spaces[method].pins}
+    for method in spaces.keys() - recipe:
+        for name in spaces[method].pins.keys() - pinned:
+            raise InputError(
+                f"--set {name} is for {method}, and for this data auto uses only {', '.join(recipe)}."
+            )
+    return {
+        name: replace(spaces[name], ranges=ingredient.ranges | spaces[name].ranges)
+        for name, ingredient in recipe.items()
+    }
+
+
 def draft_plan(
     as_given: LaunchOptions, defaults: dict[str, Any] | None = None, cuts_test: bool = True
 ) -> Plan:
@@ -160,14 +182,18 @@ def draft_plan(
         cuts_test: False where nothing will be scored, and so no rows are spent on it.
     """
     options, conventions = _with_defaults(as_given, defaults or {})
-    names = split_commas(options.method)
-    if not names:
-        raise InputError(f"Say which method to tune: --method all, or any of {', '.join(all_methods())}.")
+    drafted, names = time.time(), split_commas(options.method) or [AUTO]
     if "stack" in names:
         raise InputError("stack mixes the other methods' models. Name those in --method, and add --stack.")
-    named = [find_method(name) for name in names if name != "all"]
+    is_auto = AUTO in names
+    if is_auto and len(names) > 1:
+        raise InputError(
+            "auto chooses its own methods, so give it alone. To mix your own, name them and add --stack."
+        )
+    named = [find_method(name) for name in names if name not in ("all", AUTO)]
+    entries = [find_method(name) for name in METHODS] if is_auto else named
     spaces = build_spaces(
-        list(all_methods().values()) if "all" in names else named, options.set, options.space
+        list(all_methods().values()) if "all" in names else entries, options.set, options.space
     )
     for space in spaces.values() if options.target_transform else ():
         for name in space.entry.config.in_target_units:
@@ -185,8 +211,12 @@ def draft_plan(
     _check_cluster_flags(options, address)
     tracking_uri = resolve_tracking_uri(options.tracking_uri)
 
-    dataset = build_dataset(options.data, options, conventions, cuts_test)
+    dataset = build_dataset(options.data, options, conventions, cuts_test, SPLIT_SIZES if is_auto else None)
     shape = _largest_shape(dataset, options.refit)
+    recipe = recipe_for(shape) if is_auto else None
+    if recipe:
+        spaces = _recipe_spaces(recipe, spaces)
+        options = options.model_copy(update={"stack": True})
     spaces = {name: replace(space, propagation=options.propagation) for name, space in spaces.items()}
     labels = shape.target, dataset.train.y_std is not None, conventions.searches_likelihood
     spaces = {name: space.for_target(*labels) for name, space in spaces.items()}
@@ -196,14 +226,20 @@ def draft_plan(
             if space.entry in named:
                 raise InputError(f"{name} cannot run: {reason.rstrip('.')}.")
             skipped[name] = reason.rstrip(".")
+    if not spaces.keys() - skipped:
+        name, reason = next(iter(skipped.items()))
+        raise InputError(f"None of the methods can run. For {name}: {reason}.")
     return Plan(
         options=options,
         dataset=dataset,
         spaces={name: space for name, space in spaces.items() if name not in skipped},
         skipped=skipped,
         metrics=metrics,
-        trials=options.trials or (None if seconds else DEFAULT_TRIALS),
-        seconds=seconds,
+        recipe=recipe,
+        trials=options.trials or (None if seconds or recipe else DEFAULT_TRIALS),
+        seconds=None if recipe else seconds,
+        whole_seconds=seconds if recipe else None,
+        drafted=drafted,
         trial_timeout=trial_timeout,
         wait_for_nodes=wait_for_nodes,
         checkpoint_seconds=checkpoint_seconds,

@@ -46,6 +46,18 @@ class MethodSpace:
         nearest = {name: search.nearest(defaults[name]) for name, search in self.ranges.items()}
         return defaults | nearest | self.pins
 
+    def near_first_trial(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """With those of `changes` that the search could make. A list means the first value that it has."""
+        config = self.first_trial()
+        for name in changes.keys() & self.searches.keys():
+            search, wanted = self.searches[name], changes[name]
+            if isinstance(search, Range):
+                config[name] = search.nearest(wanted)
+            else:
+                preferred = wanted if isinstance(wanted, list) else [wanted]
+                config[name] = next((value for value in preferred if value in search.values), config[name])
+        return config
+
     def for_target(self, target: TargetScale, has_target_std: bool, searches_likelihood: bool) -> Self:
         """With the likelihoods that suit it. One that the user names and that does not is a refusal."""
         config = self.entry.config(**self.first_trial())

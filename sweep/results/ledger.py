@@ -96,6 +96,8 @@ class Ledger:
         self.launch: dict[str, Any] = {}
         # The default number of trials, if a large cluster has raised it.
         self.grown_budget = 0
+        # Of a --time-budget that is for the whole command.
+        self.spent_seconds = 0.0
         # What went wrong after the last launch's search, by method.
         self.errors: dict[str, str] = {}
         # In order. refit/ holds the last that has scores.
@@ -211,7 +213,7 @@ class Ledger:
         self.id, self.title, self.settings, self.data = (
             fields[key] for key in ("id", "title", "settings", "data")
         )
-        self.methods, self.grown_budget = {}, 0
+        self.methods, self.grown_budget, self.spent_seconds = {}, 0, 0.0
         self.defaults = dict(FORMAT_1_DEFAULTS) if self.format == 1 else {}
 
     def _apply(self, fields: dict[str, Any]) -> None:
@@ -228,6 +230,9 @@ class Ledger:
             return
         if event == "budget":
             self.grown_budget = fields["trials"]
+            return
+        if event == "spent":
+            self.spent_seconds = fields["seconds"]
             return
         name = fields.pop("method")
         if event == "method":

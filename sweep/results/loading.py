@@ -9,6 +9,7 @@ from sweep.common.own_files import DESCRIPTION, REFIT
 from sweep.common.target_folders import target_folders
 from sweep.models.saved_model import SavedModel
 from sweep.models.several_targets import TargetModels
+from sweep.planning.recipe import AUTO
 from sweep.results.ledger import LEDGER, Ledger
 
 if TYPE_CHECKING:
@@ -56,7 +57,9 @@ def _folder_in_sweep(path: Path, method: str | None) -> Path:
     available = ledger.ranking()
     if not available:
         raise InputError(f"The sweep in {path} has no model yet. Run its command again to resume it.")
-    name = str(ledger.predicts_with()) if method is None else method.strip().lower()
+    name = (method or AUTO).strip().lower()
+    if name == AUTO:
+        name = str(ledger.predicts_with())
     if name == REFIT:
         return _refit_folder(ledger)
     if name not in available:

@@ -2,6 +2,7 @@
 
 import socket
 import time
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,14 +43,37 @@ def _terms(models: list[Predictor], rows: HeldOut, dataset: Dataset, metric: str
     return in_chunks(len(rows), terms_of)
 
 
-def _mixed(
-    saved: list[SavedModel], weights: Column, ledger: Ledger, dataset: Dataset
-) -> tuple[SavedModel, Metrics]:
-    """The calibrated mixture, and its validation metrics."""
+class Stack(NamedTuple):
+    """A calibrated mixture, its members' weights and its validation metrics."""
+
+    model: SavedModel
+    weights: Column
+    val: Metrics
+
+
+def _mixed(saved: list[SavedModel], weights: Column, ledger: Ledger, dataset: Dataset) -> Stack:
     members = [(model, weight) for model, weight in zip(saved, weights, strict=True) if weight]
     stack = with_calibration(SavedModel.mixture(STACK, members), dataset)
     rows = score_rows(stack, dataset, splits=("val",))
-    return stack, metrics_of(rows, ledger.launch.get("abstain_above"))
+    return Stack(stack, weights, metrics_of(rows, ledger.launch.get("abstain_above")))
+
+
+def best_stack(saved: list[SavedModel], ledger: Ledger, dataset: Dataset) -> Stack:
+    """Of the `candidates`' models, in their order."""
+    terms = []
+    for views in zip(*(validation_views(model, dataset) for model in saved), strict=True):
+        rows = views[0][1]
+        rows = rows.take(np.arange(0, len(rows), -(-len(rows) // _MOST_ROWS)))
+        terms.append(_terms([model for model, _ in views], rows, dataset, ledger.metric))
+    stack = _mixed(saved, best_weights(join_columns(terms)), ledger, dataset)
+    # The weights are the best for the members as published. Calibrated, the leader may do better alone.
+    leader, score = ledger.methods[next(iter(candidates(ledger)))].best, stack.val[ledger.metric]
+    assert leader is not None
+    if stack.model.calibration and (
+        score is None or as_loss(ledger.metric, score) > leader.loss(ledger.metric)
+    ):
+        return _mixed(saved, np.eye(len(saved))[0], ledger, dataset)
+    return stack
 
 
 def update_stack(ledger: Ledger, dataset: Dataset) -> None:
@@ -62,20 +86,7 @@ def update_stack(ledger: Ledger, dataset: Dataset) -> None:
         return
     started = time.perf_counter()
     saved = [SavedModel.read(ledger.folder / name / "model") for name in chosen]
-    terms = []
-    for views in zip(*(validation_views(model, dataset) for model in saved), strict=True):
-        rows = views[0][1]
-        rows = rows.take(np.arange(0, len(rows), -(-len(rows) // _MOST_ROWS)))
-        terms.append(_terms([model for model, _ in views], rows, dataset, ledger.metric))
-    weights = best_weights(join_columns(terms))
-    stack, val = _mixed(saved, weights, ledger, dataset)
-    # The weights are the best for the members as published. Calibrated, the leader may do better alone.
-    leader = ledger.methods[next(iter(chosen))].best
-    assert leader is not None
-    score = val[ledger.metric]
-    if stack.calibration and (score is None or as_loss(ledger.metric, score) > leader.loss(ledger.metric)):
-        weights = np.eye(len(saved))[0]
-        stack, val = _mixed(saved, weights, ledger, dataset)
+    stack, weights, val = best_stack(saved, ledger, dataset)
     described = ", ".join(
         f"{name} {weight:.3f}" for name, weight in zip(chosen, weights, strict=True) if weight
     )

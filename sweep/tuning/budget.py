@@ -17,8 +17,13 @@ _FEWEST_SHAPES = 8
 _COHORT_ON_A_CPU, _COHORT_ON_A_GPU = 16, 64
 
 
-def trial_budget(plan: Plan, ledger: Ledger) -> int | None:
-    """Each method's trials; None under a time budget alone."""
+def trial_budget(plan: Plan, ledger: Ledger, method: str) -> int | None:
+    """The method's trials; None under a time budget alone."""
+    if plan.recipe and not plan.trials:
+        ingredient = plan.recipe[method]
+        if not ingredient.takes_more:
+            return ingredient.trials
+        return None if plan.whole_seconds else max(ingredient.trials, ledger.grown_budget)
     if plan.options.trials or plan.trials is None:
         return plan.trials
     return max(plan.trials, ledger.grown_budget)
@@ -29,13 +34,14 @@ def grow_budget(plan: Plan, ledger: Ledger, slots: int) -> int | None:
 
     The ledger keeps it, so that the same command resumes to the same end on any cluster.
     """
-    budget, slots_each = trial_budget(plan, ledger), slots // len(plan.spaces)
+    budgets = [trial_budget(plan, ledger, method) for method in plan.spaces]
+    slots_each = slots // len(plan.spaces)
     # Methods that an earlier launch tuned would be left with fewer trials.
     left_out = ledger.methods.keys() - plan.spaces.keys() - {STACK}
-    if plan.options.trials or budget is None or left_out or slots_each <= _ALWAYS_AT_ONCE:
+    if plan.options.trials or None in budgets or left_out or slots_each <= _ALWAYS_AT_ONCE:
         return None
     grown = min(_WAVES * slots_each, _MOST_DEFAULT_TRIALS)
-    if grown <= budget:
+    if grown <= max(filter(None, budgets)):
         return None
     ledger.append("budget", trials=grown)
     return grown

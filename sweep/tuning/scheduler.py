@@ -12,6 +12,7 @@ from sweep.models.saved_model import SavedModel
 from sweep.planning.plan import Plan
 from sweep.results.ledger import Ledger, Trial
 from sweep.tuning.budget import default_cohort, grow_budget, most_at_once, trial_budget
+from sweep.tuning.deadline import Deadline
 from sweep.tuning.jobs import Job, saved_model, trial_plan
 from sweep.tuning.search import MethodSearch
 
@@ -29,7 +30,13 @@ class _Queue:
     def __init__(self, name: str, plan: Plan, ledger: Ledger) -> None:
         self.name, self.record = name, ledger.methods[name]
         self.search = MethodSearch(
-            plan.spaces[name], plan.shape, plan.metrics, plan.options.seed, plan.options.sampler == "random"
+            plan.spaces[name],
+            plan.shape,
+            plan.metrics,
+            plan.options.seed,
+            at_random=plan.options.sampler == "random",
+            weighs_cost=plan.options.time_budget is not None,
+            begun=[trial.config for trial in self.record.trials.values()],
         )
         for trial in self.record.finished:
             self.search.observe(trial)
@@ -81,19 +88,28 @@ class Scheduler:
         self._on_finish, self._say = on_finish, say
         self._queues = {name: _Queue(name, plan, ledger) for name in plan.spaces}
         self._slots = 1
+        self._deadline = Deadline(plan, ledger) if plan.whole_seconds else None
+
+    def _budget(self, queue: _Queue) -> tuple[int | None, float | None]:
+        """The method's trials, and its seconds."""
+        trials, deadline = trial_budget(self._plan, self._ledger, queue.name), self._deadline
+        if deadline is None:
+            return trials, self._plan.seconds
+        if not deadline.has_room_for(queue.record):
+            return 0, None
+        return trials, queue.seconds + self._slots * deadline.seconds_left
 
     def ready(self) -> dict[str, int]:
         """The methods take turns, so each search learns from as many finished trials as it can."""
-        trials = trial_budget(self._plan, self._ledger)
         in_turn = sorted(self._queues.values(), key=lambda queue: len(queue.record.finished) + queue.running)
-        counts = {queue.name: self._ready(queue, trials) for queue in in_turn}
+        counts = {queue.name: self._ready(queue) for queue in in_turn}
         return {name: count for name, count in counts.items() if count}
 
-    def _ready(self, queue: _Queue, trials: int | None) -> int:
+    def _ready(self, queue: _Queue) -> int:
         # Cohorts of a size that the user chose fill every slot, though that leaves fewer waves.
         asked = self._plan.options.cohort or 1
         in_cohorts = asked > 1 and self._forms_cohorts(queue.name)
-        return queue.ready(trials, self._plan.seconds, asked * self._slots if in_cohorts else 0)
+        return queue.ready(*self._budget(queue), asked * self._slots if in_cohorts else 0)
 
     def _forms_cohorts(self, method: str) -> bool:
         """A timeout ends a whole worker, and several workers share one model's batches."""
@@ -108,8 +124,10 @@ class Scheduler:
             self._say(
                 f"Each method now gets {grown} trials, to fill {slots} slots in waves. --trials sets it."
             )
-        trials = trial_budget(self._plan, self._ledger)
-        return slots if trials is None else len(self._queues) * min(trials, most_at_once(trials, 0))
+        budgets = [trial_budget(self._plan, self._ledger, method) for method in self._queues]
+        if None in budgets:
+            return slots
+        return sum(min(trials, most_at_once(trials, 0)) for trials in filter(None, budgets))
 
     def pruning_thresholds(self, method: str) -> dict[str, float]:
         return self._queues[method].search.pruning_thresholds()
@@ -143,23 +161,23 @@ class Scheduler:
         plan, queue = self._plan, self._queues[job.method]
         room = most_models(plan.spaces[job.method].entry.config(**job.config), plan.shape, on_gpu)
         # Under a time budget, the first trials show what one costs.
-        if room == 1 or (plan.seconds is not None and not queue.seconds):
+        is_timed = plan.options.time_budget is not None
+        if room == 1 or (is_timed and not queue.seconds):
             return 1
-        trials = trial_budget(plan, self._ledger)
-        left = queue.left(trials, plan.seconds)
+        left = queue.left(*self._budget(queue))
         size = plan.options.cohort
         if size is None:
             folds = 1 if plan.dataset.folds is None else int(plan.dataset.folds.max()) + 1
             budget = len(queue.record.finished) + queue.running + int(left)
             slots = math.ceil(self._slots / len(self._queues))
             size = min(default_cohort(budget, slots, queue.search.shape_count, on_gpu), room // folds)
-        if plan.seconds is not None:
+        if is_timed:
             # This shape may cost far more than the mean.
             size = min(size, int(left) // 2)
-        unfinished = sum(each.running + each.left(trials, plan.seconds) for each in self._queues.values())
+        unfinished = sum(each.running + each.left(*self._budget(each)) for each in self._queues.values())
         # No slot is left idle for a cohort's sake.
         fair_share = math.ceil(min(unfinished / self._slots, size))
-        return min(fair_share, 1 + self._ready(queue, trials))
+        return min(fair_share, 1 + self._ready(queue))
 
     def _start(self, method: str, number: int, config: dict[str, Any]) -> Job:
         queue = self._queues[method]
@@ -168,12 +186,14 @@ class Scheduler:
         queue.running += 1
         # The defaults always run to their end, to show what tuning gains.
         prunable = number > 0
+        untried = sum(not each.record.trials for each in self._queues.values())
         plan = trial_plan(
             self._plan,
             method,
             seed,
             pruning_thresholds=self.pruning_thresholds(method) if prunable else {},
             score_to_beat=best.loss(self._plan.metrics[0]) if best else None,
+            deadline=self._deadline.for_trial(self._slots, untried) if self._deadline else math.inf,
         )
         return Job(method, number, config, plan, prunable)
 
@@ -188,6 +208,8 @@ class Scheduler:
         queue.running -= 1
         queue.seconds += trial.seconds
         queue.search.observe(trial)
+        if self._deadline:
+            self._deadline.note_time_spent()
         self._on_finish(trial)
         if trial.error and queue.record.best is None:
             queue.failures.append(trial.error)

@@ -1,10 +1,11 @@
-"""One method's search: Optuna's TPE for the next configuration, and the thresholds that prune weak trials."""
+"""One method's search: a portfolio and then Optuna's TPE, and the thresholds that prune weak trials."""
 
 import bisect
 import contextlib
 import math
 import warnings
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
+from search_spaces.portfolio import portfolio
 from search_spaces.space import Choices, Search, Shape
 from sweep.planning.ranges import MethodSpace
 from sweep.results.ledger import Trial
 from sweep.results.summary import objective_losses
+from sweep.tuning.trial_cost import CostModel
 
 _RANDOM_TRIALS = 5
 _TRIALS_BEFORE_PRUNING = 3
@@ -46,10 +49,23 @@ class _Tpe(optuna.samplers.TPESampler):
 
 
 class MethodSearch:
-    """It holds nothing that replaying the method's finished trials does not rebuild."""
+    """It holds nothing that replaying the method's finished trials does not rebuild.
+
+    Args:
+        at_random: Neither the portfolio nor TPE.
+        weighs_cost: Prefer quick configurations, because the budget is one of time.
+        begun: The configurations of the trials that an earlier launch began.
+    """
 
     def __init__(
-        self, space: MethodSpace, shape: Shape, metrics: list[str], seed: int, at_random: bool
+        self,
+        space: MethodSpace,
+        shape: Shape,
+        metrics: list[str],
+        seed: int,
+        at_random: bool,
+        weighs_cost: bool = False,
+        begun: Sequence[dict[str, Any]] = (),
     ) -> None:
         self._at_random = at_random
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -60,6 +76,13 @@ class MethodSearch:
         self._best_config, self._best_loss = space.first_trial(), np.inf
         self._checkpoint_scores: dict[str, list[float]] = {}
         self._completed = 0
+        searched = {name: space.searches[name] for name in self._distributions}
+        self._costs = CostModel(searched) if weighs_cost and not at_random else None
+        self._starts: list[dict[str, Any]] = []
+        for config in map(space.near_first_trial, [] if at_random else portfolio(space.entry)):
+            is_new = config not in (space.first_trial(), *self._starts, *begun)
+            if is_new and space.constraint_violation(config, shape) is None:
+                self._starts.append(config)
 
     def _begin_study(self, history: list[FrozenTrial]) -> None:
         self._study = optuna.create_study(directions=["minimize"] * len(self._metrics))
@@ -84,6 +107,10 @@ class MethodSearch:
 
     def suggest(self, number: int, shape: dict[str, Any] | None = None) -> dict[str, Any]:
         """With a `shape`, the trial joins a cohort."""
+        for config in self._starts if number else ():
+            if shape is None or self.shape_of(config) == shape:
+                self._starts.remove(config)
+                return config
         defaults = self._space.first_trial()
         for attempt in range(_ATTEMPTS if number else 0):
             # One seed for the whole study would repeat the first configurations after a resume.
@@ -96,12 +123,20 @@ class MethodSearch:
                 )
                 asked = self._study.ask(self._distributions)
             config = defaults | asked.params
-            is_new = config != self._best_config or attempt >= _ATTEMPTS // 6 or not self._distributions
-            if is_new and self._space.constraint_violation(config, self._shape) is None:
+            is_wanted = (
+                attempt >= _ATTEMPTS // 6 or not self._distributions or self._is_worth_trying(config, rng)
+            )
+            if is_wanted and self._space.constraint_violation(config, self._shape) is None:
                 self._asked[number] = asked
                 return config
             self._study.tell(asked, state=TrialState.FAIL)
         return defaults
+
+    def _is_worth_trying(self, config: dict[str, Any], rng: np.random.Generator) -> bool:
+        """Under a time budget, one that takes k times as long as the best passes with a chance of 1/k."""
+        if config == self._best_config:
+            return False
+        return self._costs is None or rng.random() * self._costs.ratio(config, self._best_config) <= 1
 
     def _held(self, number: int, rng: np.random.Generator, shape: dict[str, Any]) -> dict[str, Any]:
         """The hyperparameters that stay at the best trial's values (Tolson and Shoemaker 2007).
@@ -132,6 +167,8 @@ class MethodSearch:
         for key, score in trial.checkpoints.items():
             bisect.insort(self._checkpoint_scores.setdefault(key, []), score)
         self._completed += trial.state == "complete"
+        if self._costs and trial.state == "complete":
+            self._costs.observe(trial.config, trial.seconds)
         # TPE ignores failed entries, so this retires the placeholder; the result enters as on a resume.
         if asked := self._asked.pop(trial.number, None):
             self._study.tell(asked, state=TrialState.FAIL)

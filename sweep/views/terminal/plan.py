@@ -19,6 +19,21 @@ def _folds_in_words(dataset: Dataset) -> str:
     )
 
 
+def _trials(count: int) -> str:
+    return "1 trial" if count == 1 else f"{count} trials"
+
+
+def _budgets_in_words(plan: Plan) -> str:
+    names = ", ".join(plan.spaces)
+    if plan.whole_seconds:
+        most = f", with at most {_trials(plan.trials)} each" if plan.trials else ""
+        return f"{names}: all within {duration(plan.whole_seconds)}{most}"
+    if plan.recipe and not plan.trials:
+        return ", ".join(f"{name} ({_trials(plan.recipe[name].trials)})" for name in plan.spaces)
+    limits = [_trials(plan.trials) if plan.trials else "", duration(plan.seconds) if plan.seconds else ""]
+    return f"{names}: {' or '.join(filter(None, limits))} each"
+
+
 def show_plan(plan: Plan, folder: Path, screen: Screen) -> None:
     """A few lines before a sweep. For a dry run they are the result, and say more."""
     dataset, options = plan.dataset, plan.options
@@ -65,12 +80,13 @@ def show_plan(plan: Plan, folder: Path, screen: Screen) -> None:
             write(f"  NASA's set, {split}.")
     for note in dataset.notes:
         write(f"  {note}")
-    trials = "1 trial" if plan.trials == 1 else f"{plan.trials} trials"
-    limits = [trials if plan.trials else "", duration(plan.seconds) if plan.seconds else ""]
     write(
-        f"Tuning {', '.join(plan.spaces)}: {' or '.join(filter(None, limits))} each, "
-        f"up to {plan.epochs} epochs, for validation {' and '.join(plan.metrics)}."
+        f"Tuning {_budgets_in_words(plan)}, up to {plan.epochs} epochs, "
+        f"for validation {' and '.join(plan.metrics)}."
     )
+    if plan.recipe:
+        calibrated = ", and the stack is calibrated" if options.calibrate == "auto" else ""
+        write(f"  auto chose these for the data's size. Their best models are stacked{calibrated}.")
     for name, reason in plan.skipped.items():
         write(f"  Skipping {name}: {reason}.")
     for name, space in plan.spaces.items():

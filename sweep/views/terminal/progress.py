@@ -47,21 +47,23 @@ class Progress:
             self._bar.stop()
 
     def _share_done(self) -> float:
-        trials, seconds = trial_budget(self._plan, self._ledger), self._plan.seconds
-        shares = [
-            max(
-                len(self._ledger.methods[name].finished) / trials if trials else 0,
-                spent / seconds if seconds else 0,
+        plan, ledger, shares = self._plan, self._ledger, []
+        for name, spent in self._seconds.items():
+            trials = trial_budget(plan, ledger, name)
+            shares.append(
+                max(
+                    len(ledger.methods[name].finished) / trials if trials else 0,
+                    spent / plan.seconds if plan.seconds else 0,
+                    ledger.spent_seconds / plan.whole_seconds if plan.whole_seconds else 0,
+                )
             )
-            for name, spent in self._seconds.items()
-        ]
         return sum(min(share, 1) for share in shares) / len(shares)
 
     def _status(self) -> str:
         ledger, plan = self._ledger, self._plan
         done = sum(len(ledger.methods[name].finished) for name in plan.spaces)
-        budget = trial_budget(plan, ledger)
-        parts = [f"{done}/{budget * len(plan.spaces)} trials" if budget else f"{done} trials"]
+        budgets = [trial_budget(plan, ledger, name) for name in plan.spaces]
+        parts = [f"{done} trials" if None in budgets else f"{done}/{sum(filter(None, budgets))} trials"]
         for name in ledger.ranking()[:1]:
             best = ledger.methods[name].best
             assert best is not None

@@ -18,7 +18,7 @@ def folder(tmp_path, monkeypatch, table):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("launch", "Say which method"),
+        ("launch --method auto,mve", "auto chooses its own methods"),
         ("lunch", "Did you mean 'launch'"),
         ("launch --method bnn_v", "Did you mean 'bnn_vi'"),
         ("launch --method mve --data nothing.csv --target y", "nothing.csv"),
