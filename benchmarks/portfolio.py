@@ -48,6 +48,7 @@ _LEVELS: dict[str, dict[str, list[Any]]] = {
         "encoding": ["raw", "ranks"],
         "kernel": ["rbf", "matern32", "matern52"],
         "ard": [True, True, False],
+        "likelihood": [["lognormal"], ["lognormal"], []],
     },
 }
 _CANDIDATES = {"deep_ensemble_gmm": 12, "boosting": 12, "gp": 4}

@@ -1,9 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
 
+import sweep
 from methods.core.testing import KnownProblem, MethodContract, as_trial_data, fit_method
 from methods.parts.gp.prior import GpPrior
 from search_spaces.gp import GpConfig
@@ -85,3 +87,17 @@ def test_too_many_rows_are_refused_and_svgp_is_named():
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_cosines_noise_is_found_and_epistemic_std_grows_outside(seed, assert_told_apart):
     assert_told_apart("gp", 300, seed)
+
+
+def test_the_lognormal_likelihood_is_the_process_on_the_logarithm():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.uniform(-2, 2, 80)})
+    table["y"] = np.exp(np.sin(2 * table["x"]) + 0.3 * rng.normal(size=80))
+    flags = {"target": "y", "folds": 1, "calibrate": "none", "epochs": 20}
+    direct = sweep.fit("gp", table, set={"likelihood": "lognormal"}, target_kind="positive", **flags)
+    of_log = sweep.fit("gp", table.assign(y=np.log(table["y"])), **flags).predict(table)
+    found = direct.predict(table)
+    np.testing.assert_allclose(found[["lower", "upper"]], np.exp(of_log[["lower", "upper"]]), rtol=1e-3)
+    np.testing.assert_allclose(found["mean"], np.exp(of_log["mean"] + of_log["std"] ** 2 / 2), rtol=1e-3)
+    share = np.expm1(of_log["epistemic_std"] ** 2) / np.expm1(of_log["std"] ** 2)
+    np.testing.assert_allclose((found["epistemic_std"] / found["std"]) ** 2, share, rtol=1e-3)
