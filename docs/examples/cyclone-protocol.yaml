@@ -22,6 +22,7 @@ frames: 3
 frame-order: relative_time
 
 set:
+  likelihood: gaussian
   backbone: resnet18
   augment: true
   batch_size: 128

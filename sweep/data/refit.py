@@ -14,6 +14,7 @@ from sweep.data.dataset import Dataset, HeldOut
 from sweep.data.encode import Encoder, Numeric
 from sweep.data.folds import MOST_ROWS_FOR_FOLDS, USUAL_FOLDS, refit_folds
 from sweep.data.split import Ties
+from sweep.data.target_kind import widened
 
 # In standard deviations. A row's float32 features give its values back to within this.
 _ROUNDING = 1e-6
@@ -55,8 +56,13 @@ def for_refit(dataset: Dataset) -> Dataset:
     rows = dataset.training.join(val)
     ties = Ties(rows.groups, rows.times, dataset.options.seed, has_own_stream=True)
     folds = refit_folds(ties.blocks(np.arange(len(rows)), "folds"), _fold_count(dataset, len(rows)), in_time)
+    scale = dataset.target_scale
+    if dataset.conventions.judges_target_kind:
+        # The new rows may pass or touch a bound that the search's rows did not.
+        scale = replace(scale, support=widened(scale.support, rows.y, dataset.options))
     return replace(
         dataset,
+        target_scale=scale,
         val=val.standardised(dataset.target_scale),
         held_out=held_out | {"val": val},
         calibration=calibration,

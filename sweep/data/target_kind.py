@@ -88,7 +88,7 @@ def _starts_like_counts(y: Values) -> bool:
 
 
 def _ends_abruptly(y: Values, end: float, neighbour: float) -> bool:
-    return bool(np.sum(y == end) >= max(_ROWS_ON_END, np.sum(y == neighbour) / 2))
+    return bool(np.sum(y == end) >= max(_ROWS_ON_END, np.sum(y == neighbour) / 3))
 
 
 def _judge(y: Values) -> Support:
@@ -140,6 +140,15 @@ def _far_value(y: Values) -> float:
 def fit_support(y: Values, options: DataOptions) -> Support:
     """From the training rows' targets, which vary."""
     support = _stated(options) if options.target_kind else _within_stated_bounds(y, *options.stated_bounds)
+    return _as_seen(support, y, options)
+
+
+def widened(support: Support, y: Values, options: DataOptions) -> Support:
+    """For more training rows. It is judged anew only if they prove it wrong."""
+    return fit_support(y, options) if support.excludes(y).any() else _as_seen(support, y, options)
+
+
+def _as_seen(support: Support, y: Values, options: DataOptions) -> Support:
     low, high = support.low, support.high
     if support.kind == "count" and options.target_std:
         # Whole labels with a known error were rounded, and the true values were not.

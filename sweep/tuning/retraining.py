@@ -7,6 +7,8 @@ from typing import Any
 
 from methods.core.plan import Outcome
 from methods.core.rows import TrialData
+from search_spaces.likelihoods import LikelihoodConfig
+from sweep.common.catalog import find_method
 from sweep.common.files import move_files
 from sweep.common.own_files import REFIT, SCORE_FILES
 from sweep.data.refit import for_refit
@@ -95,7 +97,20 @@ class Refit(_Retraining):
         dataset = self._plan.dataset
         assert dataset.folds is not None
         models = int(dataset.folds.max()) + 1 + (dataset.stops_final is not None)
-        self._waiting = [replace(self._job(name), refit=True, length=models) for name in self._weights]
+        jobs = (self._with_suitable_likelihood(self._job(name)) for name in self._weights)
+        self._waiting = [replace(job, refit=True, length=models) for job in jobs]
+
+    def _with_suitable_likelihood(self, job: Job) -> Job:
+        """The refit's rows may hold a target, such as a first 0, that the chosen one gives no chance."""
+        dataset = self._plan.dataset
+        config = find_method(job.method).config(**job.config)
+        if not isinstance(config, LikelihoodConfig):
+            return job
+        suitable = config.suitable_likelihoods(dataset.target_scale, dataset.train.y_std is not None)
+        if config.likelihood in suitable:
+            return job
+        self._say(f"{job.method} refit: its rows rule out {config.likelihood}, so it uses {suitable[0]}")
+        return replace(job, config=job.config | {"likelihood": suitable[0]})
 
     @property
     def data(self) -> TrialData:

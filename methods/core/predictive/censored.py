@@ -3,11 +3,12 @@
 import math
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.special import ndtr
+from torch.special import ndtr, ndtri
 
-from methods.core.predictive.latent import DENSE_PROBITS, latent_quantiles, read_between
+from methods.core.predictive.latent import DENSE_PROBITS, LatentTable, latent_quantiles, read_between
 from methods.core.predictive.transformed import Transformed
 from search_spaces.target import TargetScale
 
@@ -51,7 +52,10 @@ class Censored(Transformed):
 
     @cached_property
     def _knee(self) -> Tensor:
-        return (2 * self.base.quantile(0.5)).clamp_min(self._far)
+        return (2 * self._median()).clamp_min(self._far)
+
+    def _median(self) -> Tensor:
+        return self.base.quantile(0.5)
 
     def _reined(self, z: Tensor) -> Tensor:
         if not (z > self._far).any():
@@ -128,9 +132,10 @@ class Censored(Transformed):
         beyond = 2 * self._highest - high if math.isfinite(high) else self._far
         if math.isfinite(beyond):
             moved += 1 - self.base.cdf(torch.full_like(mean, beyond))
-        if self._is_count:
-            moved += self.base.cdf(mean.floor() + 0.99) - self.base.cdf(mean.floor() + 0.01)
         return moved > _NEGLIGIBLE_MASS
+
+    def _latent_quantiles(self) -> Tensor:
+        return latent_quantiles(self.base.base, self._scale, DENSE_PROBITS)
 
     @cached_property
     def _steps(self) -> tuple[Tensor, Tensor]:
@@ -138,7 +143,7 @@ class Censored(Transformed):
 
         That is exact for small counts, and else the midpoint rule.
         """
-        table = latent_quantiles(self.base.base, self._scale, DENSE_PROBITS)
+        table = self._latent_quantiles()
         edges = self.forward(self.base.forward(table).clamp_max(_LARGEST))
         middles = self.base.inverse(self.inverse((edges[1:] + edges[:-1]) / 2))
         return edges, ndtr(read_between(middles, table, DENSE_PROBITS.to(table)[:, None]))
@@ -191,3 +196,36 @@ class Censored(Transformed):
         moved = (below * heights.square() + (widths - below) * (1 - heights).square()).sum(0)
         moved = moved + (y - y.clamp(edges[0], edges[-1])).abs()
         return moved if self._is_moved.all() else moved.where(self._is_moved, self.base.crps(y))
+
+
+class CensoredPool(Censored):
+    """Of fold models or a stack, some of which keep to the support.
+
+    Their cdf is that of hundreds of components, so one table of it stands in for every search and integral.
+    """
+
+    @cached_property
+    def _table(self) -> LatentTable:
+        return LatentTable(self.base.base, self._scale)
+
+    def _at(self, probits: Tensor) -> Tensor:
+        return self.base.forward(self._table.at(probits))
+
+    def _median(self) -> Tensor:
+        return self._at(torch.zeros(1, 1))[0]
+
+    def _latent_quantiles(self) -> Tensor:
+        return self._table.at(DENSE_PROBITS[:, None])
+
+    @cached_property
+    def _is_moved(self) -> Tensor:
+        return torch.ones_like(self.base.mean, dtype=torch.bool)
+
+    def quantile(self, probability: float) -> Tensor:
+        return self.forward(self._at(ndtri(self.base.mean.new_tensor([[probability]])))[0])
+
+    def interval(self, level: float) -> tuple[Tensor, Tensor]:
+        return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+
+    def sample(self, count: int, rng: np.random.Generator) -> Tensor:
+        return self.forward(self._at(torch.from_numpy(rng.standard_normal((len(self.base.mean), count))).T))

@@ -47,24 +47,37 @@ def _grid(predictive: Predictive, scale: TargetScale) -> Tensor:
     return (low + counts / scale.std).clamp_max(high)
 
 
+class LatentTable:
+    """A distribution that keeps to the support, from one table of its cdf."""
+
+    def __init__(self, standardised: Predictive, scale: TargetScale) -> None:
+        grid, scores = _grid(standardised, scale), []
+        for targets in grid:
+            score = ndtri(standardised.cdf(targets).clamp(0, 1))
+            scores.append(score.clamp(-_FARTHEST_PROBIT, _FARTHEST_PROBIT))
+            if len(scores) > 1 and score.min() >= _FARTHEST_PROBIT:
+                break
+        self._knots, self._grid = torch.stack(scores).cummax(0).values, grid[: len(scores)]
+        self._std = standardised.variance.sqrt().clamp_min(LEAST_STD)
+
+    def at(self, probits: Tensor) -> Tensor:
+        """The quantiles at normal scores [points, rows or 1].
+
+        Beyond an edge they mirror those inside, so that a line between two of them crosses it without bias.
+        """
+        knots, grid, probits = self._knots, self._grid, probits.to(self._grid)
+        edge = probits.clamp(knots[0], knots[-1])
+        mirrored = 2 * edge - probits
+        inside = mirrored.clamp(knots[0], knots[-1])
+        at_edge = read_between(edge, knots, grid)
+        return 2 * at_edge - read_between(inside, knots, grid) - (mirrored - inside) * self._std
+
+
 def latent_quantiles(standardised: Predictive, scale: TargetScale, probits: Tensor) -> Tensor:
     """At the levels that have these normal scores, [probits, rows]."""
-    if not standardised.keeps_to_support:
-        return standardised.quantile_table(ndtr(probits).tolist())
-    grid, scores = _grid(standardised, scale), []
-    for targets in grid:
-        scores.append(ndtri(standardised.cdf(targets).clamp(0, 1)).clamp(-_FARTHEST_PROBIT, _FARTHEST_PROBIT))
-        if len(scores) > 1 and scores[-1].min() == _FARTHEST_PROBIT:
-            break
-    knots = torch.stack(scores).cummax(0).values
-    grid, probits = grid[: len(knots)], probits.to(grid)[:, None]
-    # Beyond an edge the quantiles mirror those inside, so that a line between two crosses it without bias.
-    edge = probits.clamp(knots[0], knots[-1])
-    mirrored = 2 * edge - probits
-    inside = mirrored.clamp(knots[0], knots[-1])
-    std = standardised.variance.sqrt().clamp_min(LEAST_STD)
-    at_edge = read_between(edge, knots, grid)
-    return 2 * at_edge - read_between(inside, knots, grid) - (mirrored - inside) * std
+    if standardised.keeps_to_support:
+        return LatentTable(standardised, scale).at(probits[:, None])
+    return standardised.quantile_table(ndtr(probits).tolist())
 
 
 def mixed_quantiles(tables: Tensor) -> SmoothQuantiles:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from methods.core.predictive.base import Predictive
-from methods.core.predictive.censored import Censored
+from methods.core.predictive.censored import Censored, CensoredPool
+from methods.core.predictive.family import Standardised
 from methods.core.predictive.transformed import Affine, Transformed
 from search_spaces.target import Support, TargetScale
 
@@ -20,7 +21,10 @@ _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(3)
 def in_units(standardised: Predictive, scale: TargetScale) -> Transformed:
     """The one way out to the user, so nothing impossible passes it."""
     found = uncensored(standardised, scale)
-    return found if scale.support == Support() else Censored(found, scale)
+    if scale.support == Support():
+        return found
+    is_pooled = standardised.keeps_to_support and not isinstance(standardised, Standardised)
+    return CensoredPool(found, scale) if is_pooled else Censored(found, scale)
 
 
 def uncensored(standardised: Predictive, scale: TargetScale) -> Transformed:

@@ -151,6 +151,12 @@ class TestAFamilyWithMasses:
             assert pinball(found, y, scale) < 1.005 * pinball(truth(X), y, scale)
             assert 0.93 < in_units(found, scale).mean.mean() / in_units(truth(X), scale).mean.mean() < 1.07
 
+    def test_a_pool_of_its_copies_is_itself(self, truth, scale):
+        one, y = truth(X[:50]), tensor(draw(truth(X[:50]), scale, 1))
+        exact, found = in_units(one, scale), in_units(pooled([one, one], [1, 1]), scale)
+        for ask in (lambda p: p.mean, lambda p: p.crps(y), lambda p: p.quantile(0.9), lambda p: p.mass(y)):
+            np.testing.assert_allclose(ask(found), ask(exact), rtol=0.02, atol=0.003)
+
     def test_calibration_mends_a_wrong_model(self, truth, scale):
         y, right = draw(truth(X), scale, 1), in_units(truth(X), scale)
         narrow = truth(X, shift=0.3, dispersion=0.3)
