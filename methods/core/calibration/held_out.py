@@ -157,17 +157,20 @@ class HeldOutForecasts:
         lower, upper = (rescaled.score_of(end, self.y_std) for end in self.ranges.T)
         return untied(lower, upper, self.weight)
 
-    def _errors(self) -> Column:
+    def latent_errors(self) -> Column:
         """For a family that keeps to the support, those of a Gaussian whose rows have the same scores."""
-        if not self.forecasts.keeps_to_support:
-            return self.y - self.forecasts.mean
+        mean, ranges = self.forecasts.mean, None if self.forecasts.keeps_to_support else self.ranges
+        if ranges is None and not self.forecasts.keeps_to_support:
+            return self.y - mean
         unchanged = Rescaled(self.forecasts, UNCHANGED)
-        return unchanged.label_std(self.y_std) * self.scores(unchanged)
+        errors = unchanged.label_std(self.y_std) * self.scores(unchanged)
+        # A mean far beyond a bound is no error in a row on that bound.
+        return errors if ranges is None else errors.clip(*(ranges.T - mean))
 
     def calibration(self, fold_means: Sequence[Column] = ()) -> Calibration:
         """If the fold models will be averaged, `fold_means` are each one's means for `compared_rows`."""
         rows = self._take(_spaced(len(self.y), _MOST_ROWS))
-        errors = rows._errors()
+        errors = rows.latent_errors()
         count = within_folds = independent_rows(errors, rows.sets, weight=rows.weight)
         if self.forward:
             # Drift can outlast a stretch, and make a whole fold's errors alike.

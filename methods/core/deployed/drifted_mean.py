@@ -37,7 +37,7 @@ def moved(forecasts: Forecasts, shift: float, slope: float, scale: TargetScale =
 def fit_mean(held_out: HeldOutForecasts) -> tuple[float, float]:
     """The shift and the slope, by least squares. Each stays at 0 or 1 as far as chance explains it."""
     mean, weight = held_out.forecasts.mean, held_out.weight
-    errors = held_out.y - mean
+    errors = held_out.y - mean if held_out.forecasts.keeps_to_support else held_out.latent_errors()
     middle = weighted_quantile(errors, 0.5, weight)
     # Where most errors are all but equal, as at a mass, a high quantile keeps the others.
     deviations = np.abs(errors - middle)

@@ -127,6 +127,13 @@ def test_an_exponential_tail_is_reined_in_and_a_median_is_not():
     np.testing.assert_allclose(found.log_density(upper).exp(), slope, rtol=1e-4)
 
 
+def test_calibration_leaves_a_right_tobit_model_as_it_is():
+    truth = gaussian(8 * X - 2, 2 + X, RAIN)
+    rows = held_out(truth, draw(truth, RAIN, 1), RAIN)
+    found = calibrated(rows.forecasts, rows.calibration())
+    assert np.abs(above_zero(found, RAIN) - above_zero(truth, RAIN)).mean() < 0.02
+
+
 @pytest.mark.parametrize(("truth", "scale"), [(hurdle, RAIN), (counts, COUNTS)], ids=["rain", "counts"])
 class TestAFamilyWithMasses:
     def test_its_calibration_curve_is_straight_however_the_rows_are_cut(self, truth, scale):
