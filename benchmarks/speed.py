@@ -14,6 +14,7 @@ from measuring import markdown
 
 # With no burn-in, every step of ours draws every sample, as the baseline's does.
 SHARED = {"width": 64, "depth": 2, "batch_size": 64, "optimizer": "adam", "activation": "gelu", "burn_in": 0}
+SHARED |= {"encoding": "raw", "likelihood": "gaussian"}
 BNN = {"train_samples": 12, "test_samples": 25, "stochastic_layers": "all", "noise": "head"}
 CASES = {
     "bnn_vi": (24, BNN | {"rho_init": -5, "kl_scaling": "tensor_mean"}),

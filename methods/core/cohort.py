@@ -26,9 +26,8 @@ from methods.core.stage import BatchStage
 from methods.core.tape import Tape
 from methods.core.template import Place, Template
 
-# Over all models. More would fall out of a CPU's cache.
-_VALIDATED_AT_ONCE = {"cpu": 2048}
-_VALIDATED_ON_A_GPU = 1 << 16
+# Rows at once, over all models. More would fall out of a CPU's cache.
+_VALIDATED_ON_A_CPU, _VALIDATED_ON_A_GPU = 2048, 1 << 16
 
 
 def _trained_places(learner: Learner, template: Template) -> dict[Place, int]:
@@ -160,9 +159,8 @@ class Cohort:
     def _losses_and_gradients(self, row_numbers: Tensor, *given: Tensor) -> list[Tensor | None]:
         """Of the first models. They are `given` a stretch of noise for each draw, and then any mask."""
         count, first, draws = len(row_numbers), self.learners[0], len(self._noise_tables)
-        fields = self._rows.take(row_numbers + self._first_rows[:count]).fields() | {
-            "row_numbers": row_numbers
-        }
+        rows = self._rows.take(row_numbers + self._first_rows[:count])
+        fields = replace(rows, row_numbers=row_numbers).fields()
         inputs: dict[Any, Tensor] = {**fields, **dict(enumerate(given[:draws]))}
         if len(given) > draws:
             inputs["mask"] = given[-1] * fields["weight"] if "weight" in fields else given[-1]
@@ -176,7 +174,10 @@ class Cohort:
         losses = self._each(loss, leaves, slice(count), inputs)
         # Times the members makes it their sum, so that each gets the gradient it would get alone.
         factors = torch.full(losses.shape, first.members, dtype=losses.dtype, device=self._device)
-        return [losses.detach(), *torch.autograd.grad(losses, leaves, factors, allow_unused=True)]
+        gradients = torch.autograd.grad(losses, [*leaves, *first.trained], factors, allow_unused=True)
+        if any(gradient is not None for gradient in gradients[len(leaves) :]):
+            raise RuntimeError("the loss holds on to a parameter, in place of reading it from its module")
+        return [losses.detach(), *gradients[: len(leaves)]]
 
     def take_losses(self) -> list[float]:
         sums = self._loss_sums.tolist()
@@ -190,13 +191,13 @@ class Cohort:
         chosen = [self.learners.index(learner) for learner in due]
         some = slice(None) if due == self.learners else torch.tensor(chosen, device=self._device)
         weights = self._weights[some]
-        if validation.batches:
+        if validation.is_batched:
             try:
                 metric, scores = self._score_together(validation, weights, some)
             except (RuntimeError, TypeError):
                 # A distribution that searches, or calls SciPy, cannot run under vmap.
-                validation.batches = False
-        if not validation.batches:
+                validation.is_batched = False
+        if not validation.is_batched:
             for at in chosen:
                 self._hand_over_weights(at)
             each = [_monitor_of(learner).score() for learner in due]
@@ -220,8 +221,8 @@ class Cohort:
             metrics.append(metric)
             return (terms * shares).sum(-1)
 
-        at_once = max(16, _VALIDATED_AT_ONCE.get(self._device.type, _VALIDATED_ON_A_GPU) // len(weights))
-        chunks = math.ceil(validation.index.shape[1] / at_once)
+        at_once = _VALIDATED_ON_A_CPU if self._device.type == "cpu" else _VALIDATED_ON_A_GPU
+        chunks = math.ceil(validation.index.shape[1] / max(16, at_once // len(weights)))
         index, shares = (part[some].tensor_split(chunks, 1) for part in (validation.index, validation.shares))
         parts, sums = self._optimizer.parts(weights), []
         with monitor.validating():
@@ -280,7 +281,7 @@ class _Validation:
     def __init__(self, learners: list[Learner]) -> None:
         monitors, device = [_monitor_of(learner) for learner in learners], learners[0].device
         self.rows, starts = joined([learner.data.val for learner in learners], monitors[0].rows_from)
-        self.batches = True
+        self.is_batched = True
         # Rows past a model's own are copies, with no share in its score.
         sizes = np.array([monitor.row_count for monitor in monitors])[:, None]
         columns = np.arange(sizes.max())

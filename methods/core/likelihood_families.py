@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, distributions
+from torch import Tensor
 from torch.nn import functional
 from torch.special import log_ndtr
 
@@ -60,8 +60,10 @@ class HeavyTailed(LocationScale):
 
     def nll(self, outputs: Tensor, batch: Batch) -> Tensor:
         location, scale = self._location_and_scale(outputs)
-        standard = distributions.StudentT(self._df, validate_args=False)
-        nll = scale.log() - standard.log_prob((batch.y - location) / scale)
+        # torch's own StudentT checks its degrees of freedom on the host.
+        df, t = self._df, (batch.y - location) / scale
+        normaliser = (math.pi * df).log() / 2 + (df / 2).lgamma() - ((df + 1) / 2).lgamma()
+        nll = scale.log() + normaliser + (df + 1) / 2 * (t.square() / df).log1p()
         return self._censored(nll, batch.y, location, scale, self._log_cdf)
 
     def predictive(self, outputs: Tensor) -> StudentT:

@@ -40,8 +40,8 @@ class Fit:
         self.result: Any = None
         self.error: BaseException | None = None
         self.abandoned = False
-        self._generator = global_generator(self.trainer.device)
-        self._generator_state = self._generator.get_state()
+        generators = {torch.default_generator, global_generator(self.trainer.device)}
+        self._generators = {generator: generator.get_state() for generator in generators}
         self._go, self._stopped = threading.Semaphore(0), threading.Semaphore(0)
         threaded = torch.autograd.is_multithreading_enabled()
         self._thread = threading.Thread(target=self._run, args=(threaded,), daemon=True)
@@ -66,19 +66,22 @@ class Fit:
             raise _Abandoned
 
     @contextlib.contextmanager
-    def own_generator(self) -> Iterator[None]:
-        """torch's global generator, as this `fit` left it."""
-        outer = self._generator.get_state()
-        self._generator.set_state(self._generator_state)
+    def own_generators(self) -> Iterator[None]:
+        """torch's global generators, as this `fit` left them."""
+        self._swap_generators()
         try:
             yield
         finally:
-            self._generator_state = self._generator.get_state()
-            self._generator.set_state(outer)
+            self._swap_generators()
+
+    def _swap_generators(self) -> None:
+        for generator, state in self._generators.items():
+            self._generators[generator] = generator.get_state()
+            generator.set_state(state)
 
     def advance(self) -> None:
         """Let it run to its next stage, or to its end."""
-        with self.own_generator():
+        with self.own_generators():
             if self._thread.ident is None:
                 self._thread.start()
             else:
@@ -94,7 +97,7 @@ class Fit:
         """End its thread, wherever it is."""
         self.abandon()
         if self._thread.is_alive():
-            with self.own_generator():
+            with self.own_generators():
                 self._go.release()
                 self._thread.join()
 
@@ -122,7 +125,7 @@ def meet(
 
     def train_alone(fit: Fit, learner: Learner) -> None:
         try:
-            with fit.own_generator():
+            with fit.own_generators():
                 Descent(learner).run(lightning_options())
         except Exception as error:
             learner.verdict = error

@@ -1,5 +1,6 @@
 """Models that train as one reach what each reaches alone."""
 
+import contextlib
 import itertools
 import threading
 from dataclasses import replace
@@ -7,9 +8,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from methods import toolkit as uq
-from methods.core import checkpoints, cohort
+from methods.core import checkpoints, cohort, solo
 from methods.core.checkpoints import Checkpoints
 from methods.core.plan import TrialPlan
 from methods.core.testing import CPU, MethodContract, method_class
@@ -157,13 +159,53 @@ def test_a_loss_of_one_number_batches_the_models_with_as_many_rows(sizes, monkey
     assert set(sizes) == {2}
 
 
-def test_a_loss_that_cannot_be_batched_trains_alone(sizes, monkeypatch):
-    class Branching(PlainLoss):
-        def loss(self, x, y, noise):
-            return super().loss(x, y if y.sum() > 0 else -y, noise)
+class Branching(PlainLoss):
+    def loss(self, x, y, noise):
+        return super().loss(x, y if y.sum() > 0 else -y, noise)
 
-    assert_as_alone(Branching, trials_of("mve", 2), SMALL, monkeypatch)
+
+class HoldingOn(PlainLoss):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.held = [self.network.head.bias]
+
+    def loss(self, x, y, noise):
+        return super().loss(x, y, noise) + self.held[0].sum()
+
+
+@pytest.mark.parametrize("method", [Branching, HoldingOn])
+def test_a_loss_that_cannot_be_batched_trains_alone(method, sizes, monkeypatch):
+    assert_as_alone(method, trials_of("mve", 2), SMALL, monkeypatch)
     assert not sizes
+
+
+class Launches(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.count += not operator.is_view and "view" not in str(operator)
+        return operator(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize(("name", "likelihood"), [("bnn_vi", "gaussian"), ("mve", "student_t")])
+def test_a_step_of_many_trials_launches_little_more_than_one_trials(name, likelihood, monkeypatch):
+    counts = {}
+
+    def counting(step):
+        def counted(self, epoch, number):
+            with Launches() if (epoch, number) == (1, 2) else contextlib.nullcontext() as launches:
+                step(self, epoch, number)
+            if launches:
+                counts[len(self.learners)] = launches.count
+
+        return counted
+
+    for kind in (cohort.Cohort, solo.Solo):
+        monkeypatch.setattr(kind, "step", counting(kind.step))
+    for count in (1, 2, 8):
+        trials = trials_of(name, count, epochs=2, burn_in=0, likelihood=likelihood)
+        run_cohort(method_class(name), trials, SMALL, CPU)
+    assert counts[8] == counts[2] < 1.5 * counts[1]
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, OSError])
