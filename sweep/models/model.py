@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,7 @@ from sweep.tables.options import ReadOptions, RowsToPredict
 from sweep.tables.table import Table
 
 # The commands give a table that they have read.
-Rowset = pd.DataFrame | str | Path | Table
+Rowset: TypeAlias = pd.DataFrame | str | Path | Table
 
 
 class Model:
@@ -151,7 +151,7 @@ class Model:
         saved = with_roles(self._saved, table, group=group, time=time)
         rows = self._labelled(saved, table)
         scored = self._predictor.tabulate(
-            rows, lambda found, some: scored_rows(found, rows.take(some), level, int(some[0]))
+            rows, lambda found, some: scored_rows(found, rows.take(some), level, some)
         )
         warn_of(table.notes)
         return summarise(scored, level) | verdict(saved, scored, rows, level)
