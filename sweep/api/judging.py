@@ -51,7 +51,7 @@ def _mix_or_score(ledger: Ledger, dataset: Dataset, method: str) -> _Notes:
 
 
 def _score_stack_or_explain(ledger: Ledger, dataset: Dataset, method: str) -> _Notes:
-    from sweep.results.scoring import measure_permutation_importance
+    from sweep.results.scoring import measure_importance
 
     notes = _score(ledger, dataset, method) if method == STACK and _needs_scores(ledger, STACK) else _Notes()
     if method == ledger.ranking()[0] and ledger.methods[method].importance is None:
@@ -59,7 +59,7 @@ def _score_stack_or_explain(ledger: Ledger, dataset: Dataset, method: str) -> _N
             warnings.catch_warnings(record=True) as caught,
             noting_error(notes.errors, method, "measuring the features' importance"),
         ):
-            measure_permutation_importance(ledger, method, dataset)
+            measure_importance(ledger, method, dataset)
         notes.warnings += [f"{method}: {message}" for message in told_to_user(caught)]
     return notes
 

@@ -140,9 +140,6 @@ class Predictor:
             lambda predictive, rows: scored_rows(predictive, labelled.take(rows), numbers=rows),
         )
 
-    def moments(self, encoded: Rows) -> dict[str, Column]:
-        return self.tabulate(encoded, lambda p, _: {"mean": p.mean.numpy(), "std": p.variance.sqrt().numpy()})
-
     def tabulate(
         self,
         encoded: Rows,

@@ -71,6 +71,8 @@ class MethodRecord:
     model_uri: str | None = None
     # By permutation: how far each feature moves the mean and the std.
     importance: dict[str, dict[str, float]] | None = None
+    # Ledgers that do not say hold permutation importances.
+    importance_by: str = "permutation"
     retrained: list[dict[str, Any]] = field(default_factory=list)
 
     @property
@@ -257,7 +259,7 @@ class Ledger:
         elif event == "rebuilt":
             record.scored_trial, record.importance = None, None
         elif event == "drivers":
-            record.importance = fields["drivers"]
+            record.importance, record.importance_by = fields["drivers"], fields.get("by", "permutation")
         elif event == "retrained":
             record.retrained.append(fields)
             if fields["kind"] == REFIT:

@@ -1,6 +1,5 @@
 """Chosen models on held-out rows. The saved files are scored, because they are what the user gets."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from methods.core.metrics import Column, summarise
 from methods.running.calibrating import calibrated_columns, conformal_columns
 from methods.running.stratified import stratified_columns
 from sweep.data.dataset import Dataset
+from sweep.models.explanation import MOMENTS, Explainer
 from sweep.models.predictor import Predictor
 from sweep.models.saved_model import SavedModel
 from sweep.results.calibrating import held_out_forecasts, validation_rows, validation_views, with_conformal
@@ -20,8 +20,8 @@ from sweep.results.row_scores import metrics_by_split, metrics_of, write_row_sco
 from sweep.results.thumbnails import write_thumbnails
 
 _SPLITS = ("val", "test", "ood")
-_PERMUTED_ROWS = 256
-_MOST_PERMUTED_FEATURES = 200
+_EXPLAINED_ROWS = 48
+_EXPLAINING_MICROSECONDS = 750_000
 
 
 def _validation_columns(saved: SavedModel, dataset: Dataset) -> dict[str, Column]:
@@ -114,25 +114,19 @@ def score_chosen_model(ledger: Ledger, method: str, dataset: Dataset, abstain_ab
     ledger.append("scored", method=method, trial=best.number, scores=scores, abstain_above=abstain_above)
 
 
-def measure_permutation_importance(ledger: Ledger, method: str, dataset: Dataset) -> None:
-    """How far the mean and the std move, on average, when one feature is shuffled among validation rows."""
-    best, rng = ledger.methods[method].best, np.random.default_rng(0)
+def measure_importance(ledger: Ledger, method: str, dataset: Dataset) -> None:
+    """Each feature's mean absolute Shapley value, for the mean and the std, on some validation rows."""
+    best = ledger.methods[method].best
     assert best is not None
-    model = Predictor(SavedModel.read(ledger.folder / method / "model"), dataset.images)
-    rows = dataset.val.take(rng.permutation(len(dataset.val))[:_PERMUTED_ROWS])
-    widths = {feature.name: len(feature.encoded_names) for feature in dataset.encoder.features}
-    image = dataset.encoder.image
-    if image:
-        widths[image.column] = image.width
-    unshuffled, importance, start = model.moments(rows), {}, 0
-    for feature, width in list(widths.items())[:_MOST_PERMUTED_FEATURES]:
-        columns = slice(start, start + width)
-        start += width
-        shuffled = replace(rows, x=rows.x.copy())
-        shuffled.x[:, columns] = np.roll(rows.x[:, columns], 1, axis=0)
-        if image and feature == image.column and rows.image is not None:
-            shuffled = replace(shuffled, image=np.roll(rows.image, 1))
-        moments = model.moments(shuffled)
-        moves = {name: np.abs(values - unshuffled[name]).mean() for name, values in moments.items()}
-        importance[feature] = {name: float(move) for name, move in moves.items() if np.isfinite(move)}
-    ledger.append("drivers", method=method, trial=best.number, drivers=importance)
+    saved = SavedModel.read(ledger.folder / method / "model")
+    model, order = Predictor(saved), np.random.default_rng(0).permutation(len(dataset.val))
+    rows = dataset.val.take(order[:_EXPLAINED_ROWS])
+    explainer = Explainer(
+        saved, model, model.noise, rows, dataset.images, _EXPLAINING_MICROSECONDS / len(rows)
+    )
+    sizes = pd.DataFrame(explainer.columns()).abs().mean().replace(np.inf, np.nan).dropna()
+    importance = {
+        feature: {own: sizes[f"{own}_from_{feature}"] for own in MOMENTS if f"{own}_from_{feature}" in sizes}
+        for feature in explainer.features
+    }
+    ledger.append("drivers", method=method, trial=best.number, drivers=importance, by="shapley")

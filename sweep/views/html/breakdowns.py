@@ -85,7 +85,7 @@ def most_uncertain_images(ledger: Ledger, summary: dict[str, Any]) -> Section | 
     )
 
 
-def permutation_importance(ledger: Ledger, summary: dict[str, Any]) -> Section | None:
+def feature_importance(ledger: Ledger, summary: dict[str, Any]) -> Section | None:
     winner = summary["best_method"]
     moves = ledger.methods[winner].importance if winner else None
     if not moves:
@@ -99,9 +99,11 @@ def permutation_importance(ledger: Ledger, summary: dict[str, Any]) -> Section |
     header, rows = ["feature", *columns], list(zip(features, *columns.values(), strict=True))
     shown, total = len(features), len(summary["data"]["features"])
     note = f"Only the first {shown} of {total} features are measured." if total > shown else ""
+    measure = {"shapley": "by its Shapley values on", "permutation": "when it is shuffled among"}
     return Section(
         "Features",
-        f"Each bar is how far {winner}'s prediction moves on average, in the target's units, when that "
-        "feature is shuffled among validation rows: what the model uses, not what causes the target.",
+        f"Each bar is how far a feature moves {winner}'s prediction on average, in the target's units, "
+        f"{measure[ledger.methods[winner].importance_by]} validation rows: what the model uses, not what "
+        "causes the target.",
         long_table(Table(header, rows, prose=(1, 2)), note),
     )

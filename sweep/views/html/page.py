@@ -56,7 +56,7 @@ def write_report(ledger: Ledger, summary: dict[str, Any]) -> None:
             *prediction_sections(ledger, summary),
             breakdowns.most_uncertain_images(ledger, summary),
             breakdowns.slices(summary),
-            breakdowns.permutation_importance(ledger, summary),
+            breakdowns.feature_importance(ledger, summary),
             extras.conformal(summary),
             extras.stack(summary),
             extras.repeats(summary),

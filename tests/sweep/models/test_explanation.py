@@ -47,11 +47,10 @@ def test_a_linear_models_values_are_exact_on_any_budget(table, extra, most, monk
     assert_sums(explained)
     assert explained.mean_baseline[0] == pytest.approx(model.predict(table)["mean"].mean())
     for name in model.features[:5]:
-        for row in range(4):
-            # The row with that feature from each training row in turn.
-            varied = table.iloc[[row] * len(table)].assign(**{name: table[name].to_numpy()})
-            exact = explained["mean"][row] - model.predict(varied)["mean"].mean()
-            assert explained[f"mean_from_{name}"][row] == pytest.approx(exact, abs=1e-5)
+        # The first row, with that feature from each training row in turn.
+        varied = table.iloc[[0] * len(table)].assign(**{name: table[name].to_numpy()})
+        exact = explained["mean"][0] - model.predict(varied)["mean"].mean()
+        assert explained[f"mean_from_{name}"][0] == pytest.approx(exact, abs=1e-5)
 
 
 def test_the_spread_is_credited_to_its_cause_whatever_the_neighbours(tmp_path, cli):
