@@ -53,7 +53,7 @@ def _plugins(model: SavedModel) -> list[Plugin]:
     return defining if tops <= {_top(plugin.module) for plugin in defining} else list(LOADED.values())
 
 
-def _imports(node: ast.AST, package: str, in_functions: bool) -> Iterator[str]:
+def _imports(node: ast.AST, package: str) -> Iterator[str]:
     """The names that may be modules: `from a import b` gives a and a.b."""
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
@@ -62,15 +62,16 @@ def _imports(node: ast.AST, package: str, in_functions: bool) -> Iterator[str]:
         yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
     elif isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING"):
         return
-    elif not isinstance(node, ast.expr) and (in_functions or not isinstance(node, ast.FunctionDef)):
+    elif not isinstance(node, ast.expr):
         for child in ast.iter_child_nodes(node):
-            yield from _imports(child, package, in_functions)
+            yield from _imports(child, package)
 
 
 @functools.cache
 def _our_imports(path: Path) -> list[str]:
-    """Our functions import only what training and reading files need."""
-    return list(_imports(ast.parse(path.read_bytes()), "", in_functions=False))
+    """Those at its head, which two empty lines end. Our functions import only for training and for files."""
+    head = path.read_text(encoding="utf-8").partition("\n\n\n")[0]
+    return list(_imports(ast.parse(head), ""))
 
 
 def _location(top: str) -> Path | None:
@@ -97,7 +98,7 @@ class ModelCode:
         modules += ["timm", "torchvision"] if any(map(backbones.is_timm, _backbones(model))) else []
         for plugin in self._plugins:
             is_package = plugin.source is None
-            modules += [plugin.module] if is_package else _imports(ast.parse(plugin.source or ""), "", True)
+            modules += [plugin.module] if is_package else _imports(ast.parse(plugin.source or ""), "")
         while modules:
             modules += self._follow(modules.pop())
 
@@ -127,7 +128,7 @@ class ModelCode:
             if path.is_file() and top in PACKAGES:
                 found += _our_imports(path)
             elif path.is_file():
-                found += _imports(ast.parse(path.read_bytes()), package, in_functions=True)
+                found += _imports(ast.parse(path.read_bytes()), package)
         return found
 
     @property

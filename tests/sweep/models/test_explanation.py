@@ -1,4 +1,6 @@
 import itertools
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -88,3 +90,9 @@ def test_input_noise_is_credited_to_its_feature(table):
     assert (explained.std_from_b > 20 * explained.std_from_a.abs()).all()
     with pytest.raises(sweep.InputError, match="Give input_std"):
         model.predict(table, explain=True, input_covariance=np.diag([1.0, 1, 0]))
+
+
+def test_a_model_in_format_1_is_explained_against_its_means(tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "stored/format-1.tar.xz", tmp_path)
+    model = sweep.load_model(tmp_path, "linear")
+    assert_sums(model.predict(pd.DataFrame(1, [0], model.features), explain=True))

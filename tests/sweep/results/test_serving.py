@@ -1,7 +1,9 @@
 import json
+import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -24,7 +26,8 @@ class Shifted(Linear):
     def predict(self, x):
         return super().predict(x + SHIFT)
 """
-# Loads a logged model, then every built-in method's code, and notes each library that our modules import.
+# Predicts with a logged model, and notes each library that our modules import for it.
+# Then it imports every method, and predicts with each that format 1 stored.
 ELSEWHERE = """
 import builtins, json, sys
 import mlflow.pyfunc, pandas as pd
@@ -42,6 +45,11 @@ builtins.__import__ = usual
 from methods.running.trainable import method_class
 from search_spaces.catalog import all_methods
 list(map(method_class, all_methods()))
+import pathlib, sweep
+stored = list(pathlib.Path("stored").glob("*/model"))
+assert len(stored) > 20
+for model in map(sweep.load_model, stored):
+    assert model.predict(pd.DataFrame(1, [0], model.features)).novelty.isna().all()
 origin = sys.modules["sweep"].__file__
 print(json.dumps([means, origin, sorted(libraries), sorted(sys.modules)]))
 """
@@ -60,7 +68,7 @@ def test_a_logged_model_brings_its_code_and_its_plug_ins(table, tmp_path, monkey
     home = tmp_path / "home"
     home.mkdir()
     (home / "shifted.py").write_text(PLUGIN)
-    (home / "serving_helper.py").write_text("import filelock\nSHIFT = 0.5\n")
+    (home / "serving_helper.py").write_text("import clevercsv\nSHIFT = 0.5\n")
     (home / "fetching.py").write_text("PASSWORD = 'hunter2'\n")
     (home / "pyproject.toml").write_text("[project]\nname = 'theirs'\n")
     (home / "uv.lock").write_text("version = 1\n")
@@ -79,6 +87,7 @@ def test_a_logged_model_brings_its_code_and_its_plug_ins(table, tmp_path, monkey
     assert b"hunter2" not in zipfile.ZipFile(folder / "code/code.zip").read("plugins.json")
 
     table.head(3).to_csv(tmp_path / "new.csv", index=False)
+    shutil.unpack_archive(Path(__file__).parents[1] / "stored/format-1.tar.xz", tmp_path / "stored")
     command = [sys.executable, "-I", "-c", ELSEWHERE, folder, "new.csv"]
     ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
@@ -87,7 +96,7 @@ def test_a_logged_model_brings_its_code_and_its_plug_ins(table, tmp_path, monkey
     assert "uqsweep-" in origin
     assert not {"ray", "lightning", "pytorch_lightning", "optuna"} & set(modules)
     pinned = dict(line.split("==") for line in (folder / "requirements.txt").read_text().split())
-    assert "filelock" in pinned
+    assert "clevercsv" in pinned
     assert not {"uqsweep", "ray", "lightning", "optuna", "lightgbm", "gpytorch", "timm"} & set(pinned)
     providers = packages_distributions()
     for library in set(libraries) - sys.stdlib_module_names - {"sweep", "methods", "search_spaces"}:
