@@ -70,7 +70,8 @@ def test_a_pages_examples_run(page, rows, cli):
                     status, _, error = cli(*arguments)
                     assert status == 0, f"{line}\n{error}"
                     if "--output" in arguments:
-                        assert (pd.read_csv(arguments[arguments.index("--output") + 1])["std"] > 0).all()
+                        written = pd.read_csv(arguments[arguments.index("--output") + 1])
+                        assert (written.filter(regex="std$").iloc[:, 0] > 0).all()
                 case ["python", *arguments]:
                     subprocess.run([sys.executable, *arguments], check=True)
                 case ["echo", text, ">", name]:
