@@ -45,12 +45,14 @@ _FEWEST_IN_GROUP = 10
 _SHARE_OF_TIME = 0.4
 # The stored names of the classifiers for the lower and the upper bound.
 _GATES = ("at_low", "at_high")
+# In rows. A few skewed targets say little of their mean, so a small leaf's value is drawn towards 0.
+_SHRUNK = {"lambda_l2": 30.0}
 _OBJECTIVES: dict[type, dict[str, Any]] = {
-    Gamma: {"objective": "gamma"},
+    Gamma: {"objective": "gamma"} | _SHRUNK,
     LogNormal: {"objective": "l2"},
     Beta: {"objective": "cross_entropy"},
     # Between a Poisson's variance and a gamma's.
-    NegativeBinomial: {"objective": "tweedie", "tweedie_variance_power": 1.25},
+    NegativeBinomial: {"objective": "tweedie", "tweedie_variance_power": 1.25} | _SHRUNK,
 }
 # Of a logarithm or a logit. Newton's step for a leaf of tiny targets would have no limit.
 _LINK_STEP = {"max_delta_step": 2.0}
