@@ -16,7 +16,7 @@ from methods.core.predictive.base import Predictive
 from methods.core.predictive.bounded import Beta, Body, Gamma, Hurdle, LogNormal, NegativeBinomial
 from methods.core.predictive.family import Family, FamilyPool, Standardised
 from methods.core.predictive.mixture import Mixture, PooledMixtures
-from methods.core.predictive.student_t import StudentT
+from methods.core.predictive.student_t import StudentT, student_log_density
 from search_spaces.likelihoods import body_of
 from search_spaces.space import Config
 from search_spaces.target import UNSCALED, Support, TargetScale
@@ -60,10 +60,8 @@ class HeavyTailed(LocationScale):
 
     def nll(self, outputs: Tensor, batch: Batch) -> Tensor:
         location, scale = self._location_and_scale(outputs)
-        # torch's own StudentT checks its degrees of freedom on the host.
-        df, t = self._df, (batch.y - location) / scale
-        normaliser = (math.pi * df).log() / 2 + (df / 2).lgamma() - ((df + 1) / 2).lgamma()
-        nll = scale.log() + normaliser + (df + 1) / 2 * (t.square() / df).log1p()
+        # torch's own Student t checks its degrees of freedom, which would make a GPU wait at every step.
+        nll = -student_log_density(batch.y - location, scale, self._df)
         return self._censored(nll, batch.y, location, scale, self._log_cdf)
 
     def predictive(self, outputs: Tensor) -> StudentT:

@@ -14,6 +14,11 @@ def _log_beta_with_half(value: Tensor) -> Tensor:
     return 0.5 * math.log(math.pi) + value.lgamma() - (value + 0.5).lgamma()
 
 
+def student_log_density(error: Tensor, scale: Tensor, df: Tensor) -> Tensor:
+    normaliser = _log_beta_with_half(df / 2) + (df.sqrt() * scale).log()
+    return -(df + 1) / 2 * ((error / scale).square() / df).log1p() - normaliser
+
+
 class StudentT(Family):
     """A Student t with `df` > 2 degrees of freedom, whose variance is the sum of the parts."""
 
@@ -47,9 +52,7 @@ class StudentT(Family):
         return by_scipy(special.stdtr, self.df, (y - self.mean) / self.scale)
 
     def log_density(self, y: Tensor) -> Tensor:
-        df, z = self.df, (y - self.mean) / self.scale
-        normaliser = _log_beta_with_half(df / 2) + (df.sqrt() * self.scale).log()
-        return -(df + 1) / 2 * (z.square() / df).log1p() - normaliser
+        return student_log_density(y - self.mean, self.scale, self.df)
 
     def crps(self, y: Tensor) -> Tensor:
         """Exact (Jordan, Krüger and Lerch 2019)."""

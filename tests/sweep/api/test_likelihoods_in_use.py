@@ -2,9 +2,11 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from scipy import stats
 
 import sweep
+from methods.running import trial
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame({"a": RNG.uniform(-1.5, 1.5, 400)})
@@ -35,3 +37,10 @@ def test_the_ledger_names_the_likelihood_and_a_stack_mixes_it(inline_sweep):
     found = sweep.load_model("out", method="stack").predict(POINTS)
     np.testing.assert_allclose(found["mean"], MEAN, rtol=0.3)
     assert (found[["lower", "upper"]] % 1 == 0).all(axis=None)
+
+
+@pytest.mark.parametrize("name", ["student_t", "mixture", "hurdle_negative_binomial"])
+def test_folds_train_as_one_cohort(name, monkeypatch):
+    monkeypatch.setattr(trial._Run, "_fit_alone", lambda *_: pytest.fail("the cohort broke up"))
+    model = sweep.fit("mve", TABLE, set=f"likelihood={name}", **FLAGS | {"folds": 2})
+    np.testing.assert_allclose(model.predict(POINTS)["mean"], MEAN, rtol=0.35)
