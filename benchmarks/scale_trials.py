@@ -70,7 +70,7 @@ def measure(folder: Path, trials: int, slots: int, sleep: float) -> dict[str, ob
     }
 
 
-def main(*, runs: str = "200x2,2000x2,600x12", sleep: float = 0.05) -> None:
+def main(*, runs: str = "200x2,2000x2", sleep: float = 0.0) -> None:
     """Each of `runs` is TRIALSxSLOTS. A first sweep, not shown, pays for imports and MLflow's tables."""
     cluster.prepare_environment(None)
     with tempfile.TemporaryDirectory() as name, cluster.connected(None, 0):

@@ -15,6 +15,7 @@ from sweep.common.plugins import Plugin
 from sweep.common.shadowing import hidden_library
 from sweep.common.signals import hear_sigterm
 from sweep.common.version import __version__
+from sweep.tuning.live_curves import posting_curves
 from sweep.tuning.ray_workarounds import NoticeBoard
 
 
@@ -140,7 +141,8 @@ def run_job(
         if keys:
             report(dict(last_report))
 
-    run_cohort(method, list(keys), rows, device, finish, lightning_options)
+    with posting_curves(NoticeBoard(work["board"]), keys):
+        run_cohort(method, list(keys), rows, device, finish, lightning_options)
     if device.type == "cuda":
         # A reused worker would keep its largest trial's memory from the others on this GPU.
         gc.collect()

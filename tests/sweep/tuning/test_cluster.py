@@ -11,6 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 import torch
+from mlflow import MlflowClient
 from ray._raylet import GcsClient
 from ray.core.generated import autoscaler_pb2
 from safetensors.numpy import load_file
@@ -35,8 +36,14 @@ class Slow(Mve):
 
 
 def test_a_long_trial_goes_on_after_its_node_is_killed_and_after_an_interruption(
-    ray_cluster, launch, workdir, inline_sweep
+    ray_cluster, launch, workdir, inline_sweep, mlflow_runs
 ):
+    def tracked():
+        """The trial's one run: its status, and the steps of its validation curve."""
+        for found in [found for found in mlflow_runs() if found.data.tags.get("trial") == "0"]:
+            curve = MlflowClient("sqlite:///" + str(workdir / "mlflow.db")).get_metric_history
+            yield found.info.status, sorted(point.step for point in curve(found.info.run_id, "val_crps"))
+
     def steps():
         return (workdir / "steps").read_text().split()
 
@@ -54,8 +61,11 @@ def test_a_long_trial_goes_on_after_its_node_is_killed_and_after_an_interruption
     run.wait_until(lambda: "Waiting for the cluster to add nodes" in run.stderr)
     ray_cluster.add_node(num_cpus=1)
     run.wait_until(lambda: len(steps()) >= 60 and len(set(steps())) == 2)
+    run.wait_until(lambda: any(status == "RUNNING" and curve for status, curve in tracked()))
     run.process.terminate()
     assert run.status() == 130
+    [(status, live_curve)] = tracked()
+    assert status == "KILLED"
     assert "slow trial 0 lost its worker" in run.stderr
 
     # As on a new cluster, whose disk is empty.
@@ -64,6 +74,8 @@ def test_a_long_trial_goes_on_after_its_node_is_killed_and_after_an_interruption
     assert again.status() == 0, again.stderr
     assert "goes on from its checkpoint" in again.stderr
     assert not Path("out/.checkpoints").exists()
+    [(status, curve)] = tracked()
+    assert status == "FINISHED" and set(live_curve) < set(curve) and len(curve) == len(set(curve))
     # 48 epochs of 2 steps follow the burn-in. Each break may cost an interval, and the step that it cut.
     assert 96 <= len(steps()) <= 96 + 2 * (10 + 1) + 10
 
