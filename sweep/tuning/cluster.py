@@ -58,6 +58,8 @@ def prepare_environment(address: str | None) -> None:
         # Loopback alone, and a token that keeps this machine's other users out.
         os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_AUTH_MODE="token")
         os.environ.setdefault("RAY_AUTH_TOKEN", _TOKEN)
+        # A worker registers only after the fork server's imports, which a shared disk can make slow.
+        os.environ.setdefault("RAY_worker_register_timeout_seconds", "900")
 
 
 @contextlib.contextmanager
