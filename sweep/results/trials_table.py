@@ -52,4 +52,4 @@ class TrialsFile:
     def write(self) -> None:
         started, self._written_events = time.monotonic(), self._ledger.events
         replace_file(self._ledger.folder / "trials.csv", csv_text(trials_frame(self._ledger)))
-        self._next_write = started + 20 * (time.monotonic() - started)
+        self._next_write = started + 50 * (time.monotonic() - started)
