@@ -132,6 +132,8 @@ class Censored(Transformed):
         beyond = 2 * self._highest - high if math.isfinite(high) else self._far
         if math.isfinite(beyond):
             moved += 1 - self.base.cdf(torch.full_like(mean, beyond))
+        if self._is_count:
+            moved += self.base.cdf(mean.floor() + 0.99) - self.base.cdf(mean.floor() + 0.01)
         return moved > _NEGLIGIBLE_MASS
 
     def _latent_quantiles(self) -> Tensor:

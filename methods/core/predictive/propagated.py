@@ -22,7 +22,7 @@ class ByRow(Predictive):
         variance: Tensor,
         parts: dict[str, Tensor],
     ) -> None:
-        self._noisy, self._plain, self._is_noisy = noisy, plain, is_noisy
+        self._noisy, self.plain, self._is_noisy = noisy, plain, is_noisy
         self.mean, self.variance = mean, variance
         self.keeps_to_support = plain.keeps_to_support
         self.set_parts(parts)
@@ -30,14 +30,14 @@ class ByRow(Predictive):
     @property
     def has_density(self) -> bool:
         """It is the same whichever rows are noisy. A point forecast has only its noise's."""
-        return (self._plain if self._plain.has_spread else self._noisy).has_density
+        return (self.plain if self.plain.has_spread else self._noisy).has_density
 
     def _by_row(self, ask: Callable[[Predictive], Tensor]) -> Tensor:
         if self._is_noisy.all():
             return ask(self._noisy)
         if not self._is_noisy.any():
-            return ask(self._plain)
-        return torch.where(self._is_noisy, ask(self._noisy), ask(self._plain))
+            return ask(self.plain)
+        return torch.where(self._is_noisy, ask(self._noisy), ask(self.plain))
 
     @property
     def support(self) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from methods.core.predictive.base import Predictive
 from methods.core.predictive.censored import Censored, CensoredPool
-from methods.core.predictive.family import Standardised
+from methods.core.predictive.pool import LinearPool
+from methods.core.predictive.propagated import ByRow
 from methods.core.predictive.transformed import Affine, Transformed
 from search_spaces.target import Support, TargetScale
 
@@ -23,7 +24,10 @@ def in_units(standardised: Predictive, scale: TargetScale) -> Transformed:
     found = uncensored(standardised, scale)
     if scale.support == Support():
         return found
-    is_pooled = standardised.keeps_to_support and not isinstance(standardised, Standardised)
+    # A row is read in the same way, whether or not its neighbours are noisy or have an empty cell.
+    while isinstance(standardised, ByRow):
+        standardised = standardised.plain
+    is_pooled = standardised.keeps_to_support and isinstance(standardised, LinearPool)
     return CensoredPool(found, scale) if is_pooled else Censored(found, scale)
 
 

@@ -16,7 +16,8 @@ from sweep.views.html.search import search_sections
 from sweep.views.text import metric_text, metric_title
 
 _SHOWN_SETTINGS = (
-    "group", "time", "split-column", "folds", "calibrate", "target-transform", "min-target",
+    "group", "time", "split-column", "folds", "calibrate",
+    "target-kind", "bounds", "target-transform", "min-target",
     "image-size", "frames", "frozen-backbone", "frozen-views", "epochs", "seed",
 )  # fmt: skip
 
