@@ -52,7 +52,8 @@ def show_plan(plan: Plan, folder: Path, screen: Screen) -> None:
         f"Data: {dataset.name}, predicting {dataset.target!r} from {inputs}. "
         f"Rows: {splits}, split {f'by {rule}' if rule else 'at random'}."
     )
-    source = "as stated" if options.target_kind else "as the training rows show; --target-kind overrides that"
+    is_stated = options.target_kind or options.bounds
+    source = "by your flags" if is_stated else "as the training rows show; --target-kind overrides that"
     if dataset.conventions.judges_target_kind:
         write(f"  The target is {in_words(dataset.target_scale.support)}, {source}.")
     if dataset.folds is not None:
