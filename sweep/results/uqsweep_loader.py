@@ -4,6 +4,7 @@ The code travels as one archive, because an artifact store takes a request for e
 """
 
 import atexit
+import importlib
 import json
 import shutil
 import sys
@@ -26,8 +27,8 @@ def _load_pyfunc(folder: str) -> Any:
     sys.path.append(str(code / THEIRS))
 
     from sweep.common.plugins import Plugin
-    from sweep.results import pyfunc
 
     for plugin in json.loads((code / PLUGINS).read_bytes()):
         Plugin(**plugin).load()
-    return pyfunc._load_pyfunc(folder)
+    # By name, because that module imports this one to log it.
+    return importlib.import_module("sweep.results.pyfunc")._load_pyfunc(folder)
