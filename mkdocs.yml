@@ -29,6 +29,7 @@ nav:
       - Running a sweep, and MLflow: sweeps.md
       - Calibration: calibration.md
       - Comparing methods: comparing.md
+      - Studies: studies.md
       - The report: report.md
       - Predicting: predicting.md
       - After the sweep: after-the-sweep.md

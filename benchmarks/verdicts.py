@@ -45,6 +45,10 @@ def _verdicts(fits: list[Fit]) -> Iterator[dict[str, Any]]:
     """Without folds, other seeds' fits stand in for each side's repeats, and no fit serves both sides."""
     rng = np.random.default_rng(0)
     for pair in itertools.combinations(fits, 2):
+        first, second = pair
+        # A method that has no seed would flatter the count.
+        if first.rows["crps"].equals(second.rows["crps"]):
+            continue
         spare = [fits[place] for place in rng.permutation(len(fits)) if fits[place] not in pair]
         luck = []
         for side in pair:
@@ -52,7 +56,6 @@ def _verdicts(fits: list[Fit]) -> Iterator[dict[str, Any]]:
             spare = [fit for fit in spare if fit not in repeats]
             scores = side.by_fold or [fit.rows["crps"].mean() for fit in (side, *repeats)]
             luck.append(training_luck(scores, averaged=bool(side.by_fold)))
-        first, second = pair
         means = [
             np.mean([fit.rows["crps"].mean() for fit in fits if fit.method == side.method]) for side in pair
         ]
@@ -69,11 +72,11 @@ def main(
     folder: Path,
     /,
     *,
-    tables: str = "concrete,energy,kin8nm,naval",
-    methods: str = "mve,qr,boosting",
+    tables: str = "concrete,energy,naval",
+    methods: str = "mve,qr,linear",
     seeds: int = 8,
-    rows: int = 600,
-    epochs: int = 60,
+    rows: int = 500,
+    epochs: int = 30,
     out: Path = Path("sweeps/verdicts"),
 ) -> None:
     """Up to `rows` rows train, and up to as many again are the test rows."""

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from sweep.api.estimator import UQRegressor
     from sweep.api.fitting import fit
     from sweep.api.running import Result, run
+    from sweep.api.study import run_study
     from sweep.common.errors import InputError, SweepError
     from sweep.common.plugins import register_data
     from sweep.data.build import load_data
@@ -28,6 +29,7 @@ __all__ = [
     "load_model",
     "register_data",
     "run",
+    "run_study",
 ]
 
 _HOMES = {
@@ -42,6 +44,7 @@ _HOMES = {
     "load_model": "results.loading",
     "register_data": "common.plugins",
     "run": "api.running",
+    "run_study": "api.study",
 }
 
 

@@ -11,11 +11,13 @@ from sweep.commands.report import report
 from sweep.commands.running import fail, make_app, run_command
 from sweep.commands.score import score
 from sweep.commands.spaces import spaces
+from sweep.commands.study import study
 from sweep.commands.suggest import suggest
 from sweep.common import errors
 
 COMMANDS: dict[str, Callable[..., int | None]] = {
     "launch": launch,
+    "study": study,
     "predict": predict,
     "check": check,
     "recalibrate": recalibrate,

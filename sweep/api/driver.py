@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import signal
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,9 @@ from sweep.views.terminal.leaderboard import show_runs
 from sweep.views.terminal.progress import Progress
 from sweep.views.terminal.screen import Screen
 
+# It takes the arguments of `RayExecutor`.
+NewExecutor = Callable[..., Executor]
+
 
 def _source(plan: Plan) -> Source:
     dataset, data = plan.dataset, plan.options.data
@@ -41,7 +45,7 @@ def _source(plan: Plan) -> Source:
 class _Driver:
     """Slow libraries are imported by the step that needs them, so a finished sweep resumes in seconds."""
 
-    def __init__(self, plan: Plan, ledger: Ledger, screen: Screen) -> None:
+    def __init__(self, plan: Plan, ledger: Ledger, screen: Screen, new_executor: NewExecutor) -> None:
         self._plan, self._ledger, self._screen = plan, ledger, screen
         experiment = plan.options.experiment or plan.title
         self._tracker = Tracker(
@@ -49,7 +53,7 @@ class _Driver:
         )
         self._trials_file = TrialsFile(ledger)
         self._errors: dict[str, str] = {}
-        self._executor: Executor = RayExecutor(
+        self._executor: Executor = new_executor(
             plan, ledger.folder, screen.say, self._use_the_wait, self._show_live
         )
 
@@ -145,11 +149,13 @@ class _Driver:
         self._executor.run(IsolatedJobs(Repeats(plan, ledger, self._screen.say)))
 
 
-def run_sweep(plan: Plan, folder: Path, screen: Screen) -> dict[str, Any]:
+def run_sweep(
+    plan: Plan, folder: Path, screen: Screen, new_executor: NewExecutor | None = None
+) -> dict[str, Any]:
     """Run or resume the sweep, and return its summary."""
     try:
         with interrupting_signals(), open_ledger(folder, plan) as ledger:
-            return _Driver(plan, ledger, screen).run()
+            return _Driver(plan, ledger, screen, new_executor or RayExecutor).run()
     except SystemExit as stop:
         # While it starts, Ray answers SIGTERM with its own handler.
         if stop.code != signal.SIGTERM:

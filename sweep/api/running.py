@@ -1,6 +1,7 @@
 """A sweep from Python."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,8 +10,9 @@ from typing import Any
 
 import pandas as pd
 
-from sweep.api.driver import run_sweep
+from sweep.api.driver import NewExecutor, run_sweep
 from sweep.api.several_targets import plan_targets
+from sweep.api.together import Sweeps
 from sweep.common.errors import InputError, SweepError
 from sweep.data.images import check_images
 from sweep.data.roles import SeveralTargets
@@ -22,7 +24,6 @@ from sweep.results.migration import FORMAT_1_DEFAULTS
 from sweep.results.mirror import Mirror, mirror_for
 from sweep.results.ray_job import lasting, lasting_root, name_in_job, with_lasting_stores
 from sweep.results.summary import leaderboard
-from sweep.tuning.ray_executor import one_ray_start
 from sweep.views.terminal.leaderboard import show_results
 from sweep.views.terminal.plan import show_plan
 from sweep.views.terminal.screen import Screen
@@ -81,15 +82,26 @@ def execute(options: LaunchOptions, screen: Screen) -> Result:
     except SeveralTargets as several:
         targets = several.names
     else:
-        return _execute_plan(plan, screen)
+        return execute_plan(plan, screen)
     folder, plans = plan_targets(options, targets)
-    with one_ray_start():
-        summaries = {target: _execute_plan(plans.pop(target), screen).summary for target in targets}
+    summaries = _execute_together(plans, screen)
     screen.show(f"All {len(targets)} targets: {folder}")
     return Result({"targets": summaries}, folder)
 
 
-def _execute_plan(plan: Plan, screen: Screen) -> Result:
+def _execute_together(plans: dict[str, Plan], screen: Screen) -> dict[str, dict[str, Any]]:
+    """Each one's summary. The first error is raised once the others have ended."""
+    sweeps, summaries = Sweeps[Result](), {}
+    for name, plan in plans.items():
+        sweeps.add(plan, functools.partial(execute_plan, plan, screen.about(name, shows_results=True)))
+    for name, answer in zip(plans, sweeps.run(screen.say), strict=True):
+        if isinstance(answer, Exception):
+            raise answer
+        summaries[name] = answer.summary
+    return summaries
+
+
+def execute_plan(plan: Plan, screen: Screen, new_executor: NewExecutor | None = None) -> Result:
     plan, options = with_lasting_stores(plan), plan.options
     folder = choose_folder(plan)
     if not options.dry_run:
@@ -107,7 +119,9 @@ def _execute_plan(plan: Plan, screen: Screen) -> Result:
         return Result({"data": plan.dataset.describe()}, folder)
     plan = cache_images(plan, folder, screen.say)
     with mirror.running() if mirror else contextlib.nullcontext():
-        summary = run_sweep(plan, folder, screen)
+        summary = run_sweep(plan, folder, screen, new_executor)
+    if screen.subject:
+        screen.show(f"\n{screen.subject}".rstrip(), "bold")
     show_results(summary, folder, screen, plan.tracking_uri)
     if mirror:
         # An error, because a cluster that is deleted when its job succeeds would take the results with it.

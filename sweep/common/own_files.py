@@ -11,6 +11,7 @@ from sweep.common.files import local_path
 LEDGER, SLICES, REFIT = "ledger.jsonl", "slices.parquet", "refit"
 TOP_FILES = ("summary.json", "trials.csv", "report.html")
 TARGETS = "uqsweep-targets.json"
+STUDY, STUDY_FILES = ".study.json", ("results.csv", "table.md", "table.tex", "report.html")
 CHECKPOINTS = ".checkpoints"
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
 PREDICTIONS, ROW_SCORES = "predictions.csv", "row_scores.parquet"
@@ -64,6 +65,8 @@ def _why_kept(path: Path, inputs: Iterable[str | Path]) -> str | None:
         return f"belongs to the model in {target.parent}"
     if target.name == TARGETS and target.exists():
         return f"lists the targets in {target.parent}"
+    if target.name in (STUDY, *STUDY_FILES) and (target.parent / STUDY).exists():
+        return f"belongs to the study in {target.parent}"
     if _is_database(target):
         return "is a database"
     return "is read-only" if path.exists() and not os.access(path, os.W_OK) else None

@@ -32,9 +32,13 @@ def register_data(name: str, **flags: Any) -> Callable[[Loader], Loader]:
     return enter
 
 
+def is_registered_data(name: object) -> bool:
+    return isinstance(name, str) and name in _DATA_SETS
+
+
 def with_registered_data(data: Any) -> tuple[Any, dict[str, Any]]:
     """The data that a registered name stands for, and the flags that it brings. Anything else brings none."""
-    if not (isinstance(data, str) and data in _DATA_SETS):
+    if not is_registered_data(data):
         return data, {}
     load, flags = _DATA_SETS[data]
     with _as_one_message(f"Loading the data set {data}"):

@@ -49,7 +49,12 @@ class Plan:
     # The defaults of a stored folder that are not today's, and the flags before they were filled in.
     defaults: dict[str, Any]
     as_given: LaunchOptions
+    # In a study: the method behind each label.
+    labels: dict[str, str] = field(default_factory=dict)
     _redrafted: dict[str, "Plan"] = field(default_factory=dict, compare=False, repr=False)
+
+    def method_of(self, name: str) -> str:
+        return self.labels.get(name, name)
 
     def under(self, defaults: dict[str, Any]) -> "Plan":
         """The plan of the same command, in a folder that has these defaults."""
@@ -172,7 +177,10 @@ def _recipe_spaces(recipe: Recipe, spaces: dict[str, MethodSpace]) -> dict[str, 
 
 
 def draft_plan(
-    as_given: LaunchOptions, defaults: dict[str, Any] | None = None, cuts_test: bool = True
+    as_given: LaunchOptions,
+    defaults: dict[str, Any] | None = None,
+    cuts_test: bool = True,
+    spaces: dict[str, MethodSpace] | None = None,
 ) -> Plan:
     """A plan whose images are not decoded yet, because their cache belongs in the sweep's folder.
 
@@ -180,6 +188,7 @@ def draft_plan(
         as_given: The command's flags.
         defaults: A stored folder's, in place of today's.
         cuts_test: False where nothing will be scored, and so no rows are spent on it.
+        spaces: A study's, by label, in place of the flags'. Those that do not suit the data are skipped.
     """
     options, conventions = _with_defaults(as_given, defaults or {})
     drafted, names = time.time(), split_commas(options.method) or [AUTO]
@@ -190,9 +199,10 @@ def draft_plan(
         raise InputError(
             "auto chooses its own methods, so give it alone. To mix your own, name them and add --stack."
         )
-    named = [find_method(name) for name in names if name not in ("all", AUTO)]
+    is_of_study = spaces is not None
+    named = [] if is_of_study else [find_method(name) for name in names if name not in ("all", AUTO)]
     entries = [find_method(name) for name in METHODS] if is_auto else named
-    spaces = build_spaces(
+    spaces = spaces or build_spaces(
         list(all_methods().values()) if "all" in names else entries, options.set, options.space
     )
     for space in spaces.values() if options.target_transform else ():
@@ -226,7 +236,7 @@ def draft_plan(
             if space.entry in named:
                 raise InputError(f"{name} cannot run: {reason.rstrip('.')}.")
             skipped[name] = reason.rstrip(".")
-    if not spaces.keys() - skipped:
+    if not (spaces.keys() - skipped or is_of_study):
         name, reason = next(iter(skipped.items()))
         raise InputError(f"None of the methods can run. For {name}: {reason}.")
     return Plan(
@@ -248,4 +258,5 @@ def draft_plan(
         tracking_uri=tracking_uri,
         defaults=defaults or {},
         as_given=as_given,
+        labels={name: space.entry.name for name, space in spaces.items()},
     )

@@ -29,6 +29,8 @@ class MethodSpace:
     propagation: Rule | None = None
     # The likelihoods that suit the target, from the one to try first. Unless the user names others.
     likelihoods: tuple[str, ...] = ()
+    # Its name in a study's sweep, where one method may stand under several.
+    label: str | None = None
 
     @functools.cached_property
     def searches(self) -> dict[str, Search]:
@@ -84,6 +86,8 @@ class MethodSpace:
     def settings(self) -> dict[str, Any]:
         """What the user changed, by flag. A method resumes only with the same."""
         ranges = {f"space {self.entry.name}.{name}": search.to_json() for name, search in self.ranges.items()}
+        if self.label not in (None, self.entry.name):
+            ranges[f"method {self.label}"] = self.entry.name
         return ranges | {f"set {self.entry.name}.{name}": value for name, value in self.pins.items()}
 
 

@@ -16,7 +16,7 @@ import filelock
 from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, SweepError
 from sweep.common.files import local_path
-from sweep.common.own_files import TARGETS
+from sweep.common.own_files import STUDY, TARGETS
 from sweep.data.images import with_images
 from sweep.images.prepare import CACHE
 from sweep.planning.plan import Plan
@@ -72,6 +72,8 @@ def conflict_in(folder: Path, plan: Plan) -> str | None:
     """Why the plan cannot run in this folder."""
     if folder.exists() and not folder.is_dir():
         return f"{folder} is a file, not a folder"
+    if (folder / STUDY).exists():
+        return f"{folder} holds a study"
     if (folder / TARGETS).exists():
         return f"{folder} holds the sweeps of several targets"
     ledger = Ledger.read(folder) if (folder / LEDGER).exists() else None
@@ -92,7 +94,7 @@ def load_methods(ledger: Ledger) -> None:
     """A plug-in's method is ranked, stacked and retrained with the others, so its code must be loaded."""
     for name in ledger.ranking():
         if name != STACK:
-            find_method(name)
+            find_method(ledger.method_of(name))
 
 
 def check_writable(folder: Path, flag: str) -> None:

@@ -182,6 +182,10 @@ class Ledger:
                 self._whole_bytes += len(line)
                 self._apply(json.loads(line))
 
+    def method_of(self, name: str) -> str:
+        """The method behind a study's label. Any other name is the method's own."""
+        return self.methods[name].settings.get(f"method {name}", name)
+
     def ranking(self) -> list[str]:
         """The methods that have a model, best first by their validation score."""
         losses = {name: record.best.loss(self.metric) for name, record in self.methods.items() if record.best}

@@ -28,7 +28,7 @@ _MOST_ROWS = 20_000
 def candidates(ledger: Ledger) -> dict[str, int]:
     """The best methods with their chosen trials. Those with no noise term join only if there is no other."""
     names = [name for name in ledger.ranking() if name != STACK]
-    spreads = {name: all_methods()[name].spread for name in names}
+    spreads = {name: all_methods()[ledger.method_of(name)].spread for name in names}
     fullest = next((kind for kind in ("total", "epistemic") if kind in spreads.values()), "none")
     bests = {name: ledger.methods[name].best for name in names if spreads[name] == fullest}
     return {name: best.number for name, best in list(bests.items())[:_MOST_MEMBERS] if best}

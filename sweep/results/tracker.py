@@ -22,6 +22,8 @@ _ROUND_SECONDS = 1
 _RETRY_SECONDS = 5
 _STALL_SECONDS = 60
 _INTERRUPTED_SECONDS = 5
+# Sweeps that run together would each create their experiment.
+_CONNECTING = threading.Lock()
 
 
 class Tracker:
@@ -112,7 +114,10 @@ class Tracker:
     def _deliver(self, last_round: bool) -> None:
         from sweep.results.mlflow_runs import MlflowRuns
 
-        runs = self._runs = self._runs or MlflowRuns(self._ledger, self._uri, self._experiment, self._source)
+        with _CONNECTING:
+            runs = self._runs = self._runs or MlflowRuns(
+                self._ledger, self._uri, self._experiment, self._source
+            )
         if self.experiment_id is None:
             self.experiment_id = runs.experiment_id
             if not last_round:

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 from pathlib import Path
+from typing import Protocol
 
 from sweep.common.files import replace_file
 from sweep.common.own_files import CHECKPOINTS
@@ -11,6 +12,14 @@ from sweep.common.plugins import LOADED
 from sweep.common.version import __version__
 from sweep.planning.plan import Plan
 from sweep.tuning.jobs import Job
+
+
+class Checkpoints(Protocol):
+    def read(self, job: Job) -> bytes | None: ...
+
+    def write(self, job: Job, checkpoint: bytes) -> None: ...
+
+    def drop(self, job: Job) -> None: ...
 
 
 class CheckpointFiles:

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import time
 import uuid
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,13 +14,14 @@ from typing import Any
 import ray
 
 from methods.core.plan import Outcome
+from methods.core.rows import TrialData
 from sweep.common.errors import SweepError
 from sweep.common.plugins import LOADED
 from sweep.images.storage import absolute
 from sweep.planning.plan import Plan
 from sweep.tuning import ray_workarounds
 from sweep.tuning.capacity import Capacity
-from sweep.tuning.checkpoint_files import CheckpointFiles
+from sweep.tuning.checkpoint_files import Checkpoints
 from sweep.tuning.jobs import Job, JobSource, Running, next_cohort
 from sweep.tuning.losses import Losses
 from sweep.tuning.resources import Request, fit_together
@@ -48,10 +50,11 @@ class Dispatcher:
         self,
         plan: Plan,
         jobs: JobSource,
-        checkpoints: CheckpointFiles,
+        checkpoints: Checkpoints,
         scratch: Path,
         say: Callable[[str], None],
         watch: Callable[[Running], None],
+        data_of: Callable[[Job], TrialData],
     ) -> None:
         self._plan, self._jobs, self._checkpoints, self._say, self._watch = (
             plan,
@@ -60,7 +63,9 @@ class Dispatcher:
             say,
             watch,
         )
-        self._scratch = scratch
+        self._scratch, self._data_of = scratch, data_of
+        # The rows in Ray's store, by their id. A node fetches them once.
+        self._stored: dict[int, Any] = {}
         self._capacity = Capacity(plan, say)
         self.tune = ray_workarounds.TuneControl()
         self._board = ray_workarounds.NoticeBoard(uuid.uuid4().hex)
@@ -100,9 +105,17 @@ class Dispatcher:
         self._attempts[trial_id] = _Attempt(jobs[0].method, {job.key: job for job in jobs}, request)
         return {
             "job": self._as_text(jobs),
+            "data": self._in_store(self._data_of(jobs[0])),
             "request": dataclasses.asdict(request),
             "checkpoints": [ray.put(last) if last else None for last in map(self._checkpoints.read, jobs)],
         }
+
+    def _in_store(self, data: TrialData) -> Any:
+        if id(data) not in self._stored:
+            self._stored[id(data)] = ray.put(data)
+            # Other rows may later get the same id.
+            weakref.finalize(data, self._stored.pop, id(data))
+        return self._stored[id(data)]
 
     def _waiting(self) -> Counter[str]:
         """The jobs that would start now if the cluster had room, by method."""
@@ -184,6 +197,8 @@ class Dispatcher:
                     running.append((job, seconds))
         self._watch(running)
         self._check_nodes()
+        # Another sweep may have offered jobs.
+        self._nothing_fits = False
         # Counted from here, so that reports which came in the meantime are read before the next check.
         self._next_check = time.monotonic() + _CHECK_SECONDS
 
@@ -270,4 +285,5 @@ class Dispatcher:
         outcome.node = outcome.node or hosts.get(attempt.node or "", "")
         self._jobs.finish(job, outcome)
         self._checkpoints.drop(job)
-        self._board.post(job.method, self._jobs.pruning_thresholds(job.method))
+        search = job.origin or job.method
+        self._board.post(search, self._jobs.pruning_thresholds(search))

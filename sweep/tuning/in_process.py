@@ -4,13 +4,12 @@ from collections.abc import Callable
 
 import torch
 
-from methods.core.rows import TrialData
 from methods.running.fitting import Trial
 from methods.running.trainable import method_class
 from methods.running.trial import run_cohort
 from search_spaces.catalog import all_methods
 from sweep.planning.plan import Plan
-from sweep.tuning.jobs import Job, JobSource, Running, next_cohort
+from sweep.tuning.jobs import Job, JobData, JobSource, Running, data_by_job, next_cohort
 
 
 class InProcessExecutor:
@@ -21,7 +20,7 @@ class InProcessExecutor:
         self,
         jobs: JobSource,
         watch: Callable[[Running], None] = lambda _: None,
-        data: TrialData | None = None,
+        data: JobData | None = None,
     ) -> None:
         running: dict[Trial, Job] = {}
 
@@ -33,7 +32,8 @@ class InProcessExecutor:
             method = next(iter(ready))
             for job in next_cohort(jobs, method, self._device.type != "cpu"):
                 running[Trial(all_methods()[method].config(**job.config), job.plan)] = job
-            run_cohort(method_class(method), list(running), data or self._data, self._device, finish)
+            rows = data_by_job(data or self._data)(job)
+            run_cohort(method_class(method), list(running), rows, self._device, finish)
 
     def close(self) -> None:
         """It holds nothing."""

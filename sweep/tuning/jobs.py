@@ -23,11 +23,13 @@ class Job:
     refit: bool = False
     # How many times --trial-timeout it may take.
     length: int = 1
+    # Where several sweeps share a cluster: the search that it belongs to.
+    origin: str = ""
 
     @property
     def key(self) -> str:
         """Tells it from every other job of the sweep."""
-        return f"{self.method}-{self.number}-{'refit' if self.refit else self.plan.seed}"
+        return f"{self.origin or self.method}-{self.number}-{'refit' if self.refit else self.plan.seed}"
 
     def __str__(self) -> str:
         return f"{self.method} trial {self.number}"
@@ -35,6 +37,14 @@ class Job:
 
 # Each job that is training, with its seconds so far.
 Running = list[tuple[Job, float]]
+
+
+# The rows of all jobs, or a function that gives each job's.
+JobData = TrialData | Callable[[Job], TrialData]
+
+
+def data_by_job(data: JobData) -> Callable[[Job], TrialData]:
+    return data if callable(data) else lambda _: data
 
 
 class JobSource(Protocol):
@@ -80,7 +90,8 @@ def trial_plan(plan: Plan, method: str, seed: int, **changes: Any) -> TrialPlan:
         "threads": max(1, int(plan.options.cpus_per_trial)),
         "abstain_above": plan.abstain_above,
         "precision": plan.options.precision,
-        "calibrate": plan.options.calibrate == "auto" and find_method(method).spread != "none",
+        "calibrate": plan.options.calibrate == "auto"
+        and find_method(plan.method_of(method)).spread != "none",
     }
     return TrialPlan(seed=seed, **usual | changes)
 
@@ -91,7 +102,7 @@ def saved_model(plan: Plan, job: Job, outcome: Outcome) -> SavedModel:
     final = count - 1 if count > 1 and dataset.stops_final is not None else None
     parts = [
         Part(
-            method=job.method,
+            method=plan.method_of(job.method),
             config=job.config,
             seed=model.seed,
             shape=model.shape,

@@ -2,31 +2,17 @@
 
 import contextlib
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
-from methods.core.rows import TrialData
 from sweep.common.errors import InputError
 from sweep.common.signals import interrupting_signals
 from sweep.planning.plan import Plan
 from sweep.results.mlflow_updates import Curves
 from sweep.tuning import cluster
-from sweep.tuning.checkpoint_files import CheckpointFiles
-from sweep.tuning.jobs import Job, JobSource, Running
+from sweep.tuning.checkpoint_files import CheckpointFiles, Checkpoints
+from sweep.tuning.jobs import Job, JobData, JobSource, Running, data_by_job
 from sweep.tuning.live_curves import CurveReader
-
-_kept_running: list[contextlib.ExitStack] = []
-
-
-@contextlib.contextmanager
-def one_ray_start() -> Iterator[None]:
-    """A Ray that a sweep starts or joins in here serves the later sweeps too, and stops at the end."""
-    with interrupting_signals(), contextlib.ExitStack() as stack:
-        _kept_running.append(stack)
-        try:
-            yield
-        finally:
-            _kept_running.pop()
 
 
 class RayExecutor:
@@ -39,10 +25,11 @@ class RayExecutor:
         say: Callable[[str], None],
         on_start: Callable[[], None],
         on_progress: Callable[[Job, float, Curves], None],
+        checkpoints: Checkpoints | None = None,
     ) -> None:
         self._plan, self._say, self._on_start = plan, say, on_start
         self._curves = CurveReader(on_progress)
-        self._checkpoints = CheckpointFiles(plan, folder)
+        self._checkpoints = checkpoints or CheckpointFiles(plan, folder)
         self._ray = contextlib.ExitStack()
         self._scratch: Path | None = None
 
@@ -50,7 +37,7 @@ class RayExecutor:
         self,
         jobs: JobSource,
         watch: Callable[[Running], None] = lambda _: None,
-        data: TrialData | None = None,
+        data: JobData | None = None,
     ) -> None:
         plan = self._plan
         if not jobs.ready():
@@ -69,9 +56,10 @@ class RayExecutor:
             watch(running)
             self._curves.read(dispatcher.board, running)
 
-        dispatcher = Dispatcher(plan, jobs, self._checkpoints, self._scratch, self._say, watch_all)
+        data_of = data_by_job(data or plan.dataset.for_trials())
+        dispatcher = Dispatcher(plan, jobs, self._checkpoints, self._scratch, self._say, watch_all, data_of)
         with contextlib.closing(dispatcher):
-            run_tuner(dispatcher, data or plan.dataset.for_trials(), self._scratch)
+            run_tuner(dispatcher, self._scratch)
 
     def _start(self) -> Path:
         def before_ray() -> None:
@@ -94,6 +82,4 @@ class RayExecutor:
         return scratch
 
     def close(self) -> None:
-        if _kept_running:
-            _kept_running[-1].push(self._ray.pop_all())
         self._ray.close()

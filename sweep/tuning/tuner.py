@@ -11,7 +11,6 @@ from typing import Any
 import ray
 from ray import tune
 
-from methods.core.rows import TrialData
 from sweep.common.environment import temporarily
 from sweep.common.signals import deferred_signals
 from sweep.tuning import ray_workarounds
@@ -31,7 +30,7 @@ _TUNE_SETTINGS = {
 }
 
 
-def run_tuner(dispatcher: Dispatcher, data: TrialData, scratch: Path) -> None:
+def run_tuner(dispatcher: Dispatcher, scratch: Path) -> None:
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
 
     # A closure, because it travels with the trial's function to nodes that may lack uqsweep.
@@ -45,7 +44,7 @@ def run_tuner(dispatcher: Dispatcher, data: TrialData, scratch: Path) -> None:
         bundle = {"CPU": request["cpus"], "GPU": request["gpus"]}
         return tune.PlacementGroupFactory([bundle], bundle_label_selector=avoided)
 
-    function = make_trial_function(ray.put(data), make_node_check(ray_workarounds.runs_in(scratch)))
+    function = make_trial_function(make_node_check(ray_workarounds.runs_in(scratch)))
     guard = _Guard()
     tune_config = tune.TuneConfig(
         search_alg=_Searcher(dispatcher, guard),

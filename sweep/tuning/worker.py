@@ -57,8 +57,8 @@ def make_node_check(embedded: bool) -> Callable[[], str | None]:
     return check_node
 
 
-def make_trial_function(data: Any, check_node: Callable[[], str | None]) -> Callable[[dict[str, Any]], None]:
-    """The function that Tune runs. `data` is an object reference, so a node fetches the rows once.
+def make_trial_function(check_node: Callable[[], str | None]) -> Callable[[dict[str, Any]], None]:
+    """The function that Tune runs.
 
     Unpickling it imports nothing of ours, and nothing slow.
     """
@@ -66,6 +66,7 @@ def make_trial_function(data: Any, check_node: Callable[[], str | None]) -> Call
     def trial(config: dict[str, Any]) -> None:
         from ray import tune
 
+        data = config["data"]
         if problem := check_node():
             tune.report({"broken_node": problem})
         elif config["request"]["workers"] > 1:
@@ -123,7 +124,7 @@ def run_job(
             report({"checkpoint": saved, "key": job["key"]})
 
         def latest_thresholds() -> dict[str, float]:
-            return NoticeBoard(work["board"]).read(name) or plan.pruning_thresholds
+            return NoticeBoard(work["board"]).read(job["origin"] or name) or plan.pruning_thresholds
 
         checkpoints = Checkpoints(work["checkpoint_seconds"], write, ray.get(last) if last else None)
         hyperparameters = all_methods()[name].config(**job["config"])

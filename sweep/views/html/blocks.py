@@ -20,8 +20,26 @@ class Gauge:
     flagged: bool = False
 
 
-def _width(cell: str | Gauge, wraps: bool) -> float:
+class Strong(str):
+    """A table cell in bold."""
+
+    is_strong = True
+
+
+@dataclass(frozen=True)
+class Link:
+    text: str
+    # Relative to the page.
+    target: str
+
+
+Cell = str | Gauge | Link
+
+
+def _width(cell: Cell, wraps: bool) -> float:
     """In pixels, in the widest of the common fonts."""
+    if isinstance(cell, Link):
+        return _width(cell.text, wraps)
     if isinstance(cell, str):
         return 8.7 * (min(len(cell), 20) if wraps else len(cell))
     return 6.8 * len(cell.text) if cell.whisker else 34 + 8.7 * len(cell.text)
@@ -32,7 +50,7 @@ class Table:
     """The first column holds names, the `prose` columns wrap, and the others hold numbers."""
 
     header: Sequence[str]
-    rows: Sequence[Sequence[str | Gauge]]
+    rows: Sequence[Sequence[Cell]]
     prose: Sequence[int] = ()
     highlight: str | None = None
 
@@ -81,6 +99,8 @@ class Group:
     toggle: str = ""
     is_open: bool = False
     pictures: Sequence[Picture] = ()
+    # From `chart.as_svg`, which has escaped its words.
+    svg: str = ""
 
 
 @dataclass(frozen=True)

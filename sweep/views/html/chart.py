@@ -184,6 +184,18 @@ class Chart:
             self.marks.append((path, {"fill": False} | style))
 
 
+def as_svg(figure: Figure) -> str:
+    """An element for a page, of a figure from within `drawing`. It has no ids, which would repeat there."""
+    drawn = io.StringIO()
+    FigureCanvasSVG(figure).print_svg(drawn, metadata={"Date": None})
+    shapes = "".join(re.findall(r"<path d=[^>]*>|<text .*?</text>", drawn.getvalue(), re.DOTALL))
+    # A tenth of a point is finer than a screen.
+    shapes = re.sub(r'<path d="[^"]*"', lambda path: re.sub(r"(?<=\.\d)\d+|\n", "", path[0]), shapes)
+    shapes = re.sub(r' clip-path="[^"]*"|font(-size|-family)?: [^;"]*(; )?', "", shapes)
+    width, height = 72 * figure.get_size_inches()
+    return f'<svg viewBox="0 0 {width:.0f} {height:.0f}">{shapes}</svg>'
+
+
 class Canvas:
     """One figure for all of a page's charts, because making axes takes longer than drawing them."""
 
@@ -193,16 +205,8 @@ class Canvas:
         self._axes.patch.set_visible(False)
 
     def svg(self, chart: Chart) -> str:
-        """An element for a page. It has no ids, which would repeat there."""
         self._draw(chart)
-        drawn = io.StringIO()
-        FigureCanvasSVG(self._figure).print_svg(drawn, metadata={"Date": None})
-        shapes = "".join(re.findall(r"<path d=[^>]*>|<text .*?</text>", drawn.getvalue(), re.DOTALL))
-        # A tenth of a point is finer than a screen.
-        shapes = re.sub(r'<path d="[^"]*"', lambda path: re.sub(r"(?<=\.\d)\d+|\n", "", path[0]), shapes)
-        shapes = re.sub(r' clip-path="[^"]*"|font(-size|-family)?: [^;"]*(; )?', "", shapes)
-        width, height = 72 * self._figure.get_size_inches()
-        return f'<svg viewBox="0 0 {width:.0f} {height:.0f}" aria-hidden="true">{shapes}</svg>'
+        return as_svg(self._figure)
 
     def png(self, chart: Chart) -> bytes:
         self._draw(chart)

@@ -109,7 +109,8 @@ def _hyperparameters(name: str, ledger: Ledger, is_open: bool) -> Group:
     record, metric = ledger.methods[name], ledger.metric
     assert record.best is not None
     # A plug-in's method is not in the catalog when `report` runs.
-    documented = all_methods()[name].config.hyperparameters() if name in all_methods() else {}
+    entry = all_methods().get(ledger.method_of(name))
+    documented = entry.config.hyperparameters() if entry else {}
     published = [key for key, item in documented.items() if item.source != OURS]
     # One dot shows no trend.
     searches = searched(record) if len(record.finished) > 1 else {}

@@ -31,7 +31,7 @@ class Progress:
             console=screen.notices,
             transient=True,
             # A notebook forces colour, so Rich takes it for a terminal. It cannot move a cursor.
-            disable=not (screen.notices.is_terminal and screen.notices.file.isatty()),
+            disable=bool(screen.subject) or not (screen.notices.is_terminal and screen.notices.file.isatty()),
             refresh_per_second=4,
             redirect_stdout=False,
         )

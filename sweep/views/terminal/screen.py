@@ -1,5 +1,6 @@
 """Results go to standard output, and everything else to standard error. Users' text is never markup."""
 
+import copy
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
@@ -32,15 +33,23 @@ class Screen:
     def __init__(self, keep_stdout_clean: bool = False) -> None:
         self.notices = _console(sys.stderr)
         self.results = self.notices if keep_stdout_clean else _console(sys.stdout)
+        self.subject, self._shows_results = "", True
+
+    def about(self, name: str, shows_results: bool = False) -> "Screen":
+        """For one of several sweeps that run at once. Each notice names it, and there is no live bar."""
+        screen = copy.copy(self)
+        screen.subject, screen._shows_results = f"{name}: ", shows_results
+        return screen
 
     def show(self, text: str, style: str | None = None) -> None:
-        self.results.print(redact(text), style=style, soft_wrap=True)
+        if self._shows_results:
+            self.results.print(redact(text), style=style, soft_wrap=True)
 
     def say(self, text: str) -> None:
-        self.notices.print(redact(text), soft_wrap=True)
+        self.notices.print(redact(self.subject + text), soft_wrap=True)
 
     def warn(self, text: str) -> None:
-        self.notices.print(f"warning: {redact(text)}", style="yellow", soft_wrap=True)
+        self.notices.print(f"warning: {redact(self.subject + text)}", style="yellow", soft_wrap=True)
 
     def pass_on(self, caught: Iterable[warnings.WarningMessage]) -> None:
         for message in told_to_user(caught):
