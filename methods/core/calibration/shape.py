@@ -32,7 +32,7 @@ def _upper_quantiles(scores: Column, rows: float, tails: Column) -> Column:
 
     def observed(tail: Column | float) -> Column:
         """Hazen's quantile. `np.quantile` is far slower, and a trial asks over a hundred times."""
-        return np.interp(1 - (tail * (rows + 1) - 0.5) / rows, levels, ordered)
+        return np.asarray(np.interp(1 - (tail * (rows + 1) - 0.5) / rows, levels, ordered))
 
     share = min(_TAIL_ROWS / (rows + 1), _MOST_TAIL_SHARE)
     threshold, count = observed(share), max(share * (rows + 1), _FEWEST_TAIL_ROWS)
