@@ -81,7 +81,7 @@ class Descent(lightning.LightningModule):
         # Lightning leaves the module on the CPU.
         self.method.to(device).zero_grad()
 
-    def configure_optimizers(self) -> torch.optim.Optimizer | None:  # type: ignore[override]
+    def configure_optimizers(self) -> torch.optim.Optimizer | None:
         return self._models.make_optimizer() if isinstance(self._models, Solo) else None
 
     def _snapshot(self, learner: Learner) -> Snapshot:

@@ -123,7 +123,8 @@ class _Run:
         trial, fold = model
         if error is None:
             try:
-                trial.finish_fold(fold, *result, self._validation)
+                method, state = result
+                trial.finish_fold(fold, method, state, self._validation)
                 if len(trial.checkpoints.finished_folds) < self._fold_count:
                     return
                 trial.score(self._validation)
