@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from search_spaces.propagation import Rule
-from search_spaces.target import TargetKind
 from sweep.common.errors import InputError
 from sweep.common.flags import COLUMNS, IMAGES, INPUT_NOISE, MAIN, RESULTS, SPLIT, flag
 from sweep.tables.options import ReadOptions
@@ -52,7 +51,9 @@ class DataOptions(ReadOptions):
     """Calibrate chosen models within each value of this column. A rare or new one takes all rows'."""
     conformal: Annotated[bool, flag(RESULTS)] = False
     """Make every chosen model conformal: by CV+ over the folds, or else on rows set aside for it."""
-    target_kind: Annotated[TargetKind | None, flag(COLUMNS, "KIND")] = None
+    target_kind: Annotated[
+        Literal["real", "positive", "nonnegative", "count", "fraction"] | None, flag(COLUMNS, "KIND")
+    ] = None
     """The values that the target can take. Default: judged from the training rows."""
     bounds: Annotated[str | None, flag(COLUMNS, "LOW,HIGH", allow_leading_hyphen=True)] = None
     """No mean, quantile or sample lies outside these. Either may be empty."""
