@@ -31,6 +31,8 @@ class Slow(Mve):
         with open({steps!r}, "a") as steps:
             print(os.getpid(), file=steps)
         time.sleep(0.1)
+        while os.path.exists({steps!r} + ".hold") and len(open({steps!r}).readlines()) >= 60:
+            time.sleep(0.1)
         return super().loss(*arguments)
 """
 
@@ -48,6 +50,8 @@ def test_a_long_trial_goes_on_after_its_node_is_killed_and_after_an_interruption
         return (workdir / "steps").read_text().split()
 
     (workdir / "steps").touch()
+    # Else the trial could end before MLflow is seen to hold its curve.
+    (workdir / "steps.hold").touch()
     Path("slow.py").write_text(SLOW_PLUGIN.format(steps=str(workdir / "steps")))
     node = ray_cluster.add_node(num_cpus=1)
     flags = f"--address {ray_cluster.address} --plugin slow.py --method slow --trials 1 --epochs 60"
@@ -70,6 +74,7 @@ def test_a_long_trial_goes_on_after_its_node_is_killed_and_after_an_interruption
 
     # As on a new cluster, whose disk is empty.
     shutil.rmtree("out")
+    (workdir / "steps.hold").unlink()
     again = launch(flags)
     assert again.status() == 0, again.stderr
     assert "goes on from its checkpoint" in again.stderr
