@@ -177,8 +177,8 @@ def execute_study(study: Study, out: str | Path | None, dry_run: bool, screen: S
                 for each in checked
                 for row in _rows_of(each, next(answers) if each.runs else None, folder)
             ]
-            data, labels = list(study.data), [*study.methods, "stack"]
-            rows.sort(key=lambda row: (data.index(row["data"]), labels.index(row["method"])))
+            names, labels = list(study.data), [*study.methods, "stack"]
+            rows.sort(key=lambda row: (names.index(row["data"]), labels.index(row["method"])))
             results = tidy(rows)
             _publish(study, folder, checked, results, screen)
     except OSError as error:

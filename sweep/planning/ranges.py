@@ -86,9 +86,9 @@ class MethodSpace:
     def settings(self) -> dict[str, Any]:
         """What the user changed, by flag. A method resumes only with the same."""
         ranges = {f"space {self.entry.name}.{name}": search.to_json() for name, search in self.ranges.items()}
-        if self.label not in (None, self.entry.name):
-            ranges[f"method {self.label}"] = self.entry.name
-        return ranges | {f"set {self.entry.name}.{name}": value for name, value in self.pins.items()}
+        pins = {f"set {self.entry.name}.{name}": value for name, value in self.pins.items()}
+        is_labelled = self.label not in (None, self.entry.name)
+        return {**ranges, **pins, **({f"method {self.label}": self.entry.name} if is_labelled else {})}
 
 
 def _key(name: Any) -> str:

@@ -33,7 +33,7 @@ def _group_numbers(rows: pd.DataFrame) -> NDArray[np.intp]:
     return np.random.default_rng(0).permutation(len(distinct))[numbers] % _MOST_GROUPS
 
 
-def _effective_count(sizes: Column) -> float:
+def _effective_count(sizes: NDArray[Any]) -> float:
     """Kish's: the number of equal groups that tell as much as these uneven ones."""
     return float(sizes.sum() ** 2 / np.sum(sizes**2))
 

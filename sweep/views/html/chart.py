@@ -238,7 +238,7 @@ class Canvas:
         lines = max((text.count("\n") + 1 for text in x_ticks.values()), default=1)
         is_slanted = len(x_ticks) * longest > _WIDTH - left - _FONT
         if is_slanted:
-            left, right = max(left, 0.71 * longest), _FONT
+            left, right = max(left, 0.71 * longest), float(_FONT)
             bottom = 0.71 * (longest + lines * _FONT) + 2 * _FONT
         else:
             right = 4 if chart.x.names else max(longest / 2, 4)
