@@ -9,9 +9,10 @@ AUTO = "auto"
 # Folds are cheap enough for longer tables than in a comparison. A very long one need not score all its rows.
 SPLIT_SIZES = SplitSizes(most_rows_for_folds=12_000, most_held_out=20_000)
 
-_MOST_ROWS_FOR_GP = 3000
+# In the rows that one model trains on.
+_SHORT_TABLE, _LONG_TABLE = 3000, 100_000
 _MOST_FEATURES_FOR_GP = 1000
-_LONG_TABLE = 100_000
+_DECAY_TIMES_ROWS = 6
 
 
 @dataclass(frozen=True)
@@ -31,21 +32,37 @@ class Ingredient:
 
 Recipe = dict[str, Ingredient]
 
-# All that a recipe may have. The cheapest comes first, so that any budget ends with a model.
+# All that a recipe may have.
 METHODS = ("linear", "boosting", "deep_ensemble_gmm", "gp", "mve", "mc_dropout_gmm", "nigp")
 
 
+def _network_ranges(rows: int) -> dict[str, Search]:
+    """A long burn-in or a weak penalty overfits a noisy table. More rows need less of a penalty."""
+    decay = float(f"{min(_DECAY_TIMES_ROWS / rows, 1e-2):.1g}")
+    return {"weight_decay": Range(decay, 10 * decay, log=True), "burn_in": Range(0.0, 0.02)}
+
+
 def recipe_for(shape: Shape) -> Recipe:
-    """It was chosen on the tables of benchmarks/tuning_tables.py."""
+    """Chosen on the tables of benchmarks/tuning_tables.py. The quickest comes first, for a short budget."""
     if shape.image:
         return {"mve": Ingredient(1), "mc_dropout_gmm": Ingredient(1)}
-    linear = {"linear": Ingredient(1, takes_more=False)}
+    recipe, network = {"linear": Ingredient(1, takes_more=False)}, _network_ranges(shape.rows)
     if shape.rows > _LONG_TABLE:
-        trees: dict[str, Search] = {"shrinkage": Range(0.1, 0.2), "members": Choices(2)}
-        network: dict[str, Search] = {"batch_size": Choices(512), "weight_decay": Range(1e-6, 1e-5, log=True)}
-        return linear | {"boosting": Ingredient(2, ranges=trees), "mve": Ingredient(2, ranges=network)}
-    recipe = linear | {"boosting": Ingredient(4), "deep_ensemble_gmm": Ingredient(4)}
-    if shape.rows <= _MOST_ROWS_FOR_GP and shape.features <= _MOST_FEATURES_FOR_GP:
+        trees: dict[str, Search] = {
+            "shrinkage": Range(0.1, 0.2),
+            "leaves": Range(32, 128, log=True),
+            "members": Choices(2),
+        }
+        network["batch_size"] = Choices(512)
+        return recipe | {"boosting": Ingredient(2, ranges=trees), "mve": Ingredient(2, ranges=network)}
+    is_short = shape.rows <= _SHORT_TABLE
+    # The folds' models are an ensemble too, so each needs few members.
+    recipe["deep_ensemble_gmm"] = Ingredient(4, ranges=network | {"ensemble_size": Choices(3)})
+    if is_short:
+        recipe["boosting"] = Ingredient(3, ranges={"leaves": Range(4, 16, log=True)})
+    else:
+        recipe["boosting"] = Ingredient(2, ranges={"leaves": Range(24, 128, log=True), "members": Choices(3)})
+    if is_short and shape.features <= _MOST_FEATURES_FOR_GP:
         recipe["gp"] = Ingredient(2, takes_more=False)
         if shape.noisy:
             recipe["nigp"] = Ingredient(1, takes_more=False)
