@@ -21,6 +21,7 @@ CASES = {
     "counts": ({}, 600, 600),
     "zeros": ({}, 600, 600),
 }
+CHECKS_PER_MODEL = 4
 
 
 def drawn(case: str, rows: int, rng: np.random.Generator, noise: float = 1) -> pd.DataFrame:
@@ -42,17 +43,17 @@ def coverage(predicted: pd.DataFrame, rows: pd.DataFrame, weight: str | None = N
     return 100 * np.average(held, weights=rows[weight] if weight else None)
 
 
-def one_run(case: str, method: str, seed: int, in_full: bool) -> dict[str, float]:
+def one_model(case: str, method: str, seed: int) -> dict[str, float]:
     (flags, fitted, checked), rng = CASES[case], np.random.default_rng(seed)
     model = sweep.fit(method, drawn(case, fitted, rng), target="y", features="a,b", **flags)
-    found = {"undrifted holds": 100.0 * model.check(drawn(case, checked, rng))["holds"]}
-    if not in_full:
-        return found
-    tripled, later = drawn(case, 600, rng, 3), drawn(case, 600, rng, 3)
-    return found | {
-        "tripled fails": 100.0 * (not model.check(tripled)["holds"]),
-        "recalibrated": coverage(model.recalibrate(tripled).predict(later), later, flags.get("weight")),
-        "adapted": coverage(model.predict(later, adapt=True), later, flags.get("weight")),
+    sound = [model.check(drawn(case, checked, rng))["holds"] for _ in range(CHECKS_PER_MODEL)]
+    tripled = [drawn(case, 600, rng, 3) for _ in range(CHECKS_PER_MODEL)]
+    later, weight = drawn(case, 600, rng, 3), flags.get("weight")
+    return {
+        "undrifted holds": 100 * np.mean(sound),
+        "tripled fails": 100 * np.mean([not model.check(rows)["holds"] for rows in tripled]),
+        "recalibrated": coverage(model.recalibrate(tripled[0]).predict(later), later, weight),
+        "adapted": coverage(model.predict(later, adapt=True), later, weight),
     }
 
 
@@ -71,18 +72,20 @@ def on_bikes(path: Path, method: str, time: str) -> dict[str, object]:
 def main(
     *, cases: str = ",".join(CASES), method: str = "linear", runs: int = 100, bikes: Path | None = None
 ) -> None:
-    """Each run fits a new model. Every fifth also triples the noise. `bikes` is SeoulBikeData.csv."""
+    """Each run checks new rows, and every fourth fits a new model. `bikes` is SeoulBikeData.csv."""
     warnings.simplefilter("ignore")
     if bikes:
         rows = [on_bikes(bikes, name, time) for name in method.split(",") for time in ("Date", "Date,Hour")]
         print(markdown(pd.DataFrame(rows)))
         return
     rows = [
-        {"case": case} | one_run(case, method, seed, in_full=seed % 5 == 0)
+        {"case": case} | one_model(case, method, seed)
         for case in cases.split(",")
-        for seed in range(runs)
+        for seed in range(runs // CHECKS_PER_MODEL)
     ]
-    print(markdown(pd.DataFrame(rows).groupby("case", sort=False).mean().reset_index()))
+    by_case = pd.DataFrame(rows).groupby("case", sort=False)
+    stds = by_case[["recalibrated", "adapted"]].std().add_suffix(" std")
+    print(markdown(by_case.mean().join(stds).reset_index()))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from sweep.planning.options import LaunchOptions, split_commas
 from sweep.planning.plan import Plan, draft_plan
 from sweep.planning.recipe import AUTO
 from sweep.planning.several_targets import options_by_target
-from sweep.results.calibrating import with_conformal
+from sweep.results.calibrating import with_conformal_and_strata
 from sweep.results.ledger import MemoryLedger
 from sweep.results.stack import best_stack, candidates
 from sweep.tuning.in_process import InProcessExecutor
@@ -110,4 +110,4 @@ def _fit_plan(plan: Plan, device: str) -> Model:
     warn_of(plan.dataset.notes)
     with _float32_by_default():
         saved = _best_model(plan, device)
-    return Model(with_conformal(saved, plan.dataset))
+    return Model(with_conformal_and_strata(saved, plan.dataset))

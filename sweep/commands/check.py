@@ -11,6 +11,7 @@ from sweep.common.flags import MAIN, OTHER, SPLIT, flag
 from sweep.tables.options import ReadOptions
 
 _DOES_NOT_HOLD = 3
+_CLOSE_ENOUGH = 0.05
 
 
 def check(
@@ -77,6 +78,8 @@ def _in_words(found: dict[str, Any]) -> str:
         f"they cover {found['coverage']:.1%} of {found['rows']:,} rows. Chance, in these rows and in those "
         f"that calibrated the model, allows {least:.1%} to {most:.1%}."
     )
+    if found["holds"] and found["coverage"] < found["level"] - _CLOSE_ENOUGH:
+        return f"{intervals} fall short, but the rows are too few or too alike to be sure: {evidence}"
     if found["holds"]:
         return f"{intervals} hold: {evidence}"
     return (

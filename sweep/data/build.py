@@ -26,7 +26,7 @@ from sweep.data.input_std import resolve_stds
 from sweep.data.labelling import Labelling, rows_that_count
 from sweep.data.nasa import NasaTable
 from sweep.data.options import DataOptions
-from sweep.data.reference import constant_values
+from sweep.data.reference import constant_values, off_constants
 from sweep.data.roles import columns_of, fit_features, likely_features, point_out_sentinels, resolve_names
 from sweep.data.slices import bins, slice_labels
 from sweep.data.sources import read_source
@@ -197,6 +197,7 @@ def build_dataset(
     if brings and not slices:
         slices = {"category": bins(y, list(brings.class_edges), brings.classes)}
 
+    constants = constant_values(table, roles, train)
     return Dataset(
         train=training.standardised(scale),
         val=parts["val"].standardised(scale),
@@ -214,7 +215,8 @@ def build_dataset(
         held_out=parts,
         notes=table.notes,
         column_roles=roles,
-        constants=constant_values(table, roles, train),
+        constants=constants,
+        rows_off_constants=off_constants(table, constants),
         options=options,
         content_hash=table.content_hash(),
         dropped_rows=len(table) - len(kept),

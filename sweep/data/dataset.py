@@ -49,6 +49,8 @@ class Dataset(TrialData):
     column_roles: dict[str, str]
     constants: dict[str, str]
     """The one value of each column that was left out as constant in training."""
+    rows_off_constants: NDArray[np.intp]
+    """The `row` of each that has another value in one of those columns."""
     options: DataOptions
     """The flags, with columns under their names in the table, and with the defaults that it decided."""
     conventions: Conventions

@@ -24,7 +24,7 @@ _FOLDS = 5
 _MOST_JOINT_VIEWS, _MOST_VIEWS = 48, 96
 _WIDEST_VIEW = 4
 # For a view of one column, and of several.
-_ROWS_PER_CELL, _MOST_CELLS = (80, 12), (5, 16)
+_ROWS_PER_CELL, _MOST_CELLS = (80, 8), (5, 32)
 _LLOYD_STEPS = 5
 # A cell's Gaussian is widened to overlap its neighbours', and is nowhere thinner than this many stds.
 _WIDENING, _THINNEST = 2.0, 0.02

@@ -24,7 +24,7 @@ from sweep.tables.table import Table
 
 _MOST_ROWS, _MOST_IMAGES = 10_000, 1000
 _MOST_COLUMNS = 256
-_MOST_TYPICAL_ROWS = 16
+MOST_TYPICAL_ROWS = 16
 _CELLS_AT_ONCE = 1 << 22
 _IMAGES_AT_ONCE = 32
 _SELDOM = 0.05
@@ -43,6 +43,17 @@ def _is_same_value(label: str, constant: str) -> bool:
     except ValueError:
         return first == second
     return math.isclose(*numbers, rel_tol=1e-6, abs_tol=1e-10)
+
+
+def off_constants(table: Table, constants: dict[str, str]) -> NDArray[np.intp]:
+    """The numbers of the rows with another value in a column that was constant in training."""
+    is_off = np.zeros(len(table), bool)
+    for name, constant in constants.items():
+        if table.has(name):
+            codes, labels = pd.factorize(table.labels(name))
+            is_new = [bool(label) and not _is_same_value(label, constant) for label in labels]
+            is_off |= np.array(is_new, bool)[codes]
+    return np.flatnonzero(is_off)
 
 
 def _image_statistics(images: ImageBank, numbers: NDArray[np.int64]) -> Matrix:
@@ -79,15 +90,26 @@ def _judged_columns(
     return np.hstack(list(blocks.values()), dtype=float), owners
 
 
-def _unknown_shares(encoder: Encoder, rows: Rows) -> dict[str, float]:
-    shares = {}
+def _unknown_values(encoder: Encoder, rows: Rows) -> dict[str, NDArray[np.bool_]]:
+    """For each feature of a few known values, whether each row has another."""
+    found = {}
     for at, (feature, columns) in enumerate(zip(encoder.features, encoder.blocks, strict=True)):
         if isinstance(feature, Categorical):
             is_empty = False if rows.empty is None else rows.empty[:, at]
-            shares[feature.name] = 1 - float((rows.x[:, columns].any(1) | is_empty).mean())
+            found[feature.name] = ~(rows.x[:, columns].any(1) | is_empty)
         elif feature.low == feature.high:
-            shares[feature.name] = 0.0
-    return {name: share for name, share in shares.items() if share <= _SELDOM}
+            known = feature.standardise(np.array([feature.low])).astype(rows.x.dtype).item()
+            found[feature.name] = rows.x[:, columns.start] != known
+    return found
+
+
+def _quantities(encoder: Encoder, width: int) -> NDArray[np.bool_]:
+    """The columns that have a mean, as one that numbers a feature's rarer labels has not."""
+    has_mean = np.ones(width, bool)
+    for feature, columns in zip(encoder.features, encoder.blocks, strict=True):
+        if isinstance(feature, Categorical) and feature.rarer:
+            has_mean[columns.stop - 1] = False
+    return has_mean
 
 
 def _as_strata(centres: Matrix, strata: Matrix) -> Matrix:
@@ -101,7 +123,7 @@ def _typical_rows(x: Matrix, mean: Matrix) -> Matrix:
     The rows are halved along their main axis, again and again, so that neighbours in the result are alike.
     """
     cells = [x]
-    while len(cells) < _MOST_TYPICAL_ROWS and min(map(len, cells)) >= 2 * FEWEST_IN_CELL:
+    while len(cells) < MOST_TYPICAL_ROWS and min(map(len, cells)) >= 2 * FEWEST_IN_CELL:
         halves = []
         for cell in cells:
             centred = cell - cell.mean(0)
@@ -133,7 +155,8 @@ class TrainingReference(BaseModel):
             _MOST_ROWS if images is None else _MOST_IMAGES, 4 * _CELLS_AT_ONCE // (rows.x.shape[1] or 1)
         )
         sample = rows.take(np.random.default_rng(0).permutation(len(rows))[:most])
-        typical = _typical_rows(sample.x[:2048].astype(float), rows.x.mean(0, float))
+        has_mean = _quantities(encoder, rows.x.shape[1])
+        typical = _typical_rows(sample.x[:2048].astype(float) * has_mean, rows.x.mean(0, float) * has_mean)
         arrays: dict[str, Any] = {"typical": typical.astype(np.float32)}
         x, owners = _judged_columns(encoder, sample, images)
         if len(owners):
@@ -142,9 +165,10 @@ class TrainingReference(BaseModel):
             detector, arrays["quantiles"] = fit_detector(x[:, columns], owners[columns], sample.groups)
             arrays |= vars(detector)
         packed = safetensors.numpy.save({name: np.ascontiguousarray(own) for name, own in arrays.items()})
+        shares = {name: float(own.mean()) for name, own in _unknown_values(encoder, rows).items()}
         return cls(
             constants=constants,
-            unknown_shares=_unknown_shares(encoder, rows),
+            unknown_shares={name: share for name, share in shares.items() if share <= _SELDOM},
             packed=base64.b64encode(packed).decode(),
         )
 
@@ -159,8 +183,10 @@ class TrainingReference(BaseModel):
         shape = (count, len(typical) // count, typical.shape[1])
         return _as_strata(typical.reshape(shape).mean(1), np.sort(typical, 0).reshape(shape).mean(1))
 
-    def novelty(self, encoder: Encoder, table: Table, rows: Rows, images: ImageBank | None) -> Matrix:
-        """Of the `table`'s rows, which are encoded as `rows`."""
+    def novelty(
+        self, encoder: Encoder, rows: Rows, images: ImageBank | None, is_off_constant: NDArray[np.bool_]
+    ) -> Matrix:
+        """Of encoded `rows`. They lack the constant columns, so `off_constants` must judge those."""
         arrays, novelty = self._arrays, np.zeros(len(rows))
         if "quantiles" in arrays:
             detector = Detector(**{field.name: arrays[field.name] for field in fields(Detector)})
@@ -171,13 +197,7 @@ class TrainingReference(BaseModel):
                 novelty[some] = share_below(
                     arrays["quantiles"], detector.unusualness(x[:, arrays["columns"]])
                 )
-        for feature in encoder.features:
-            if feature.name in self.unknown_shares:
-                least = round(1 - self.unknown_shares[feature.name], 4)
-                novelty = np.maximum(novelty, least * feature.outside(table))
-        for name, constant in self.constants.items():
-            if table.has(name):
-                codes, labels = pd.factorize(table.labels(name))
-                is_new = np.array([label and not _is_same_value(label, constant) for label in labels], bool)
-                novelty[is_new[codes]] = 1
-        return novelty
+        for name, is_unknown in _unknown_values(encoder, rows).items():
+            if name in self.unknown_shares:
+                novelty = np.maximum(novelty, round(1 - self.unknown_shares[name], 4) * is_unknown)
+        return np.maximum(novelty, is_off_constant)

@@ -24,7 +24,9 @@ def _calibration_rows(saved: SavedModel) -> float:
 
 
 def _independent_rows(scored: dict[str, Column], rows: Rows) -> float:
-    errors = (scored["y"] - scored["mean"]) / np.maximum(scored.get("std", 1.0), np.finfo(np.float32).tiny)
+    """A miss on either side counts alike, so it is the errors' sizes that tie rows, and not their signs."""
+    std = np.maximum(scored.get("std", 1.0), np.finfo(np.float32).tiny)
+    errors = np.abs(scored["y"] - scored["mean"]) / std
     # Tied errors are ranked in the order of the rows, which would pass for drift.
     order = np.random.default_rng(0).permutation(len(rows))
     rows, errors = rows.take(order), errors[order]

@@ -12,6 +12,7 @@ from methods.core.rows import Rows
 from search_spaces.catalog import all_methods
 from sweep.common.errors import InputError
 from sweep.data.encode import Categorical
+from sweep.data.reference import MOST_TYPICAL_ROWS
 from sweep.models.predictor import Predictor
 from sweep.models.saved_model import SavedModel
 from sweep.models.shapley import Design
@@ -49,18 +50,12 @@ def _moments(predictive: Predictive, _: object) -> dict[str, Column]:
 
 def _typical_rows(saved: SavedModel, most: int) -> NDArray[np.floating]:
     """A model in format 1 knows its numbers' means, which are encoded as 0, and no category's share."""
-    encoder = saved.encoder
     if saved.reference:
-        typical = saved.reference.typical_rows(most)
-    else:
-        typical = np.zeros((1, saved.parts[0].shape.features))
-    for feature, columns in zip(encoder.features, encoder.blocks, strict=True):
+        return saved.reference.typical_rows(most)
+    typical = np.zeros((1, saved.parts[0].shape.features))
+    for feature, columns in zip(saved.encoder.features, saved.encoder.blocks, strict=True):
         if isinstance(feature, Categorical):
-            block, count = typical[:, columns], len(feature.categories)
-            # Any further column numbers the rarer labels, and a mean of those numbers is no label.
-            block[:, count:] = 0
-            if not saved.reference:
-                block[:, :count] = 1 / count
+            typical[:, columns] = 1 / len(feature.categories)
     return typical
 
 
@@ -73,9 +68,10 @@ class _WithMeanImage:
 
 
 class Explainer:
-    """A model too slow to give every feature its own evaluations plays the weakest as one.
+    """A slow model of several folds is played by one of them, and the values are then made to add up.
 
-    Those features share their value by their slopes, which are measured once on typical rows.
+    One that is still too slow to give every feature its own evaluations plays the weakest as one. Those
+    share their value by their slopes, which are measured once on typical rows.
     """
 
     def __init__(
@@ -89,7 +85,8 @@ class Explainer:
     ) -> None:
         if noise.covariance is not None:
             raise InputError("explain cannot split input_covariance among the features. Give input_std.")
-        self._saved, self._predictor, self._noise, self._rows = saved, predictor, noise, rows
+        self._saved, self._noise, self._rows = saved, noise, rows
+        self._whole = self._played = predictor
         if images is not None:
             predictor.show(_WithMeanImage(images))
         encoder = saved.encoder
@@ -98,6 +95,14 @@ class Explainer:
         self.features = list(widths)
         self._owners = np.repeat(np.arange(len(widths)), list(widths.values()))
         affordable = microseconds_per_row / _microseconds(saved.for_new_rows(), noise)
+        folds = len({part.fold for part in saved.for_new_rows().parts})
+        self.caveats = []
+        if affordable < _FEWEST_EVALUATIONS and folds > 1:
+            self._played, affordable = predictor.of_one_fold(), (affordable - 1) * folds
+            self.caveats.append(
+                f"This model is slow, so one of its {folds} folds is explained. "
+                "What the others add to a row is split by the sizes of its values."
+            )
         budget = int(np.clip(affordable, _FEWEST_EVALUATIONS, _MOST_EVALUATIONS))
         count = min(len(widths), budget // 2)
         if 4 * 2**count <= budget:
@@ -109,27 +114,30 @@ class Explainer:
             self._design = Design.walks(count, len(self._typical), pairs - pairs % len(self._typical))
         self._players = np.arange(len(widths))
         self._joined = np.zeros(len(widths), bool)
-        self.caveat = ""
         if count < len(widths):
-            self._join_weakest(rows)
-            self.caveat = (
+            self._join_weakest()
+            self.caveats.append(
                 f"This model is too slow to explain all {len(widths)} features one by one. The "
                 f"{self._joined.sum()} weakest share one value, which is split by their average slopes."
             )
 
-    def _evaluate(self, rows: Rows) -> Column:
+    def _evaluate(self, rows: Rows, predictor: Predictor | None = None) -> Column:
         """[rows, MOMENTS]."""
-        return self._predictor.tabulate(rows, _moments, self._noise)["moments"]
+        return (predictor or self._played).tabulate(rows, _moments, self._noise)["moments"]
 
-    def _join_weakest(self, like: Rows) -> None:
+    def _made_up(self, x: NDArray[np.floating]) -> Rows:
+        """With the mean image, and no input noise."""
+        image = None if self._rows.image is None else np.full(len(x), _MEAN_IMAGE)
+        x_std = None if self._rows.x_std is None else np.zeros(x.shape, np.float32)
+        return Rows(x.astype(np.float32), x_std=x_std, image=image)
+
+    def _join_weakest(self) -> None:
         """Swap each feature between typical rows, to see how far that moves them."""
         typical = _typical_rows(self._saved, _SCREENED_ROWS)
         others = typical[::-1] if len(typical) > 1 else typical + 1
 
         def evaluate(x: NDArray[np.floating]) -> Column:
-            image = None if like.image is None else np.full(len(x), _MEAN_IMAGE)
-            x_std = None if like.x_std is None else np.zeros(x.shape, np.float32)
-            return self._evaluate(Rows(x.astype(np.float32), x_std=x_std, image=image))
+            return self._evaluate(self._made_up(x))
 
         features = np.arange(len(self.features))
         moved = [
@@ -180,7 +188,19 @@ class Explainer:
             change = self._evaluate(rows) - results[..., -1]
             values[..., : shares.shape[1]] += change[..., None] * shares[:, None]
         baseline = results[..., ~self._design.present.any(1)].mean(2, keepdims=True)
+        if self._played is not self._whole:
+            baseline, sizes = self._whole_baseline(rows), np.abs(values) + 1e-300
+            rest = self._evaluate(rows, self._whole)[..., None] - baseline - values.sum(2, keepdims=True)
+            values += rest * (sizes / sizes.sum(2, keepdims=True))
         return np.concatenate([baseline, values], 2)
+
+    def _whole_baseline(self, rows: Rows) -> Column:
+        """[rows, MOMENTS, 1]. Each stratum has its own."""
+        given = np.zeros(len(rows), int) if rows.stratum is None else rows.stratum
+        (strata, of_row), count = np.unique(given, return_inverse=True), len(self._typical)
+        typical = self._made_up(np.tile(self._typical, (len(strata), 1)))
+        results = self._evaluate(replace(typical, stratum=strata.repeat(count)), self._whole)
+        return results.reshape(len(strata), count, -1).mean(1)[of_row, :, None]
 
     def columns(self) -> dict[str, Column]:
         """`mean_baseline`, each `mean_from_<feature>`, and the same for `std`."""
@@ -189,6 +209,12 @@ class Explainer:
         values = np.concatenate(
             [self._explain(rows.take(slice(start, start + step))) for start in range(0, len(rows), step)]
         )
+        typical = _typical_rows(self._saved, MOST_TYPICAL_ROWS)
+        if len(typical) > len(self._typical):
+            # Against few rows, a curved effect is off by a constant. Its mean over all typical rows is that.
+            offsets = self._explain(self._made_up(typical))[..., 1:].mean(0)
+            values[..., 1:] -= offsets
+            values[..., 0] += offsets.sum(1)
         names = ["baseline", *(f"from_{feature}" for feature in self.features)]
         return {
             f"{moment}_{name}": values[:, kind, at]

@@ -20,6 +20,7 @@ from methods.core.rows import Rows
 from sweep.common.errors import InputError, warn_of
 from sweep.common.own_files import model_folder, new_model_folder
 from sweep.data.encode import Encoder
+from sweep.data.reference import off_constants
 from sweep.data.sources import read_source
 from sweep.images.frozen import Extractor
 from sweep.images.spec import FROZEN_FILE
@@ -228,12 +229,15 @@ class Model:
         reference, image = self._saved.reference, encoder.image
         images = image.bank(table) if image and not image.frozen else None
         frame["outside_training"] = encoder.outside_training(table)
-        frame["novelty"] = reference.novelty(encoder, table, rows, images) if reference else np.nan
+        frame["novelty"] = np.nan
+        if reference:
+            is_off = np.isin(np.arange(len(rows)), off_constants(table, reference.constants))
+            frame["novelty"] = reference.novelty(encoder, rows, images, is_off)
         if not request.explain:
             return frame
         explainer = Explainer(self._saved, self._predictor, noise, rows, images)
-        if explainer.caveat:
-            table.note(explainer.caveat)
+        for caveat in explainer.caveats:
+            table.note(caveat)
         return frame.join(pd.DataFrame(explainer.columns()))
 
     def _read(self, data: pd.DataFrame | str | Path) -> Table:

@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import torch
@@ -168,4 +169,14 @@ class Predictor:
         """It shares the restored parts."""
         own = copy.copy(self)
         own._saved = self._saved.of_stratum(number)
+        return own
+
+    def of_one_fold(self) -> "Predictor":
+        """A quicker likeness of a model of several folds. It shares the restored parts."""
+        own, saved = copy.copy(self), self._saved
+        fold = saved.parts[0].fold
+        assert fold is not None
+        # Conformal scores need every fold's model.
+        own._saved = saved.of_fold(fold).model_copy(update={"conformal": None, "strata": {}})
+        own._parts = list(compress(self._parts, (part.fold == fold for part in saved.parts)))
         return own

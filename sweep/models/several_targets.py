@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pandas as pd
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # These speak of a row's features, so one column serves all targets.
 _OF_THE_ROW = ("outside_training", "novelty")
+_OF_ONE_TARGET = ("sample", "score", "check", "recalibrate", "suggest")
 
 
 def by_target(predictions: dict[str, pd.DataFrame]) -> pd.DataFrame:
@@ -57,6 +58,10 @@ class TargetModels(Mapping[str, "Model"]):
 
     def __repr__(self) -> str:
         return f"TargetModels({self._models})"
+
+    def __getattr__(self, name: str) -> NoReturn:
+        hint = f" It takes one target: call models[target].{name}(...)." if name in _OF_ONE_TARGET else ""
+        raise AttributeError(f"TargetModels has no {name!r}.{hint}")
 
     def predict(self, data: pd.DataFrame | str | Path, *arguments: Any, **keywords: Any) -> pd.DataFrame:
         """As `Model.predict`, with the columns `<target>_mean`, `<target>_lower` and so on."""

@@ -51,7 +51,7 @@ def with_calibration(saved: SavedModel, dataset: Dataset) -> SavedModel:
     )
 
 
-def with_conformal(saved: SavedModel, dataset: Dataset) -> SavedModel:
+def with_conformal_and_strata(saved: SavedModel, dataset: Dataset) -> SavedModel:
     """With what only a chosen model gets: --conformal and --calibrate-by.
 
     They use the rows that were set aside for --conformal, or else the validation rows.

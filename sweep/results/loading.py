@@ -37,7 +37,10 @@ def read_model(path: str | Path, method: str | None = None) -> SavedModel:
     """As `load_model`, but only the files, which need no torch. `path` may also be a method's folder."""
     path = local_path(path)
     if folders := list(target_folders(path).values()):
-        raise InputError(f"{path} holds several targets. Give the folder of one, such as {folders[0]}.")
+        raise InputError(
+            f"{path} holds several targets, and check, recalibrate and suggest take one at a time. "
+            f"Give that target's folder, such as {folders[0]}."
+        )
     if (path / LEDGER).is_file():
         return SavedModel.read(_folder_in_sweep(path, method))
     for folder in (path, path / "model"):

@@ -1,7 +1,8 @@
 """The per-row scores that a sweep's folder keeps, so that a report needs neither the data nor torch.
 
 `<method>/row_scores.parquet` has `row`, `split`, `group` (rows to resample together) and the columns of
-`methods.core.columns.scored_rows`. Under --folds it also holds the train rows, predicted out of fold.
+`methods.core.columns.scored_rows`, then `novelty`.
+Under --folds it also holds the train rows, predicted out of fold.
 """
 
 from pathlib import Path
@@ -32,7 +33,8 @@ def _read_if_whole(path: Path) -> pd.DataFrame | None:
 
 def _predictions(rows: pd.DataFrame) -> pd.DataFrame:
     given = [name for name in ("weight", "y_std") if name in rows]
-    return rows[rows["split"] != "train"].reindex(columns=["row", "split", "y", *PREDICTION_COLUMNS, *given])
+    columns = ["row", "split", "y", *PREDICTION_COLUMNS, *given, "novelty"]
+    return rows[rows["split"] != "train"].reindex(columns=columns)
 
 
 def _has_whole_predictions(folder: Path, rows: pd.DataFrame) -> bool:

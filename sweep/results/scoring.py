@@ -14,7 +14,12 @@ from sweep.data.dataset import Dataset
 from sweep.models.explanation import MOMENTS, Explainer
 from sweep.models.predictor import Predictor
 from sweep.models.saved_model import SavedModel
-from sweep.results.calibrating import held_out_forecasts, validation_rows, validation_views, with_conformal
+from sweep.results.calibrating import (
+    held_out_forecasts,
+    validation_rows,
+    validation_views,
+    with_conformal_and_strata,
+)
 from sweep.results.ledger import Ledger
 from sweep.results.row_scores import metrics_by_split, metrics_of, write_row_scores
 from sweep.results.thumbnails import write_thumbnails
@@ -68,12 +73,25 @@ def score_rows(saved: SavedModel, dataset: Dataset, splits: tuple[str, ...] = _S
     return pd.concat(frames).sort_values("row", ignore_index=True)
 
 
+def _novelty(saved: SavedModel, dataset: Dataset) -> pd.Series:
+    """Of the held-out rows, by `row`. A model in format 1 has none."""
+    reference = saved.reference
+    if reference is None:
+        return pd.Series(dtype=float)
+    found = []
+    for rows in dataset.held_out.values():
+        is_off = np.isin(rows.row, dataset.rows_off_constants)
+        found.append(pd.Series(reference.novelty(saved.encoder, rows, dataset.images, is_off), rows.row))
+    return pd.concat(found)
+
+
 def score_model(
     saved: SavedModel, dataset: Dataset, abstain_above: float | None, splits: tuple[str, ...] = _SPLITS
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """`score_rows`, and the metrics by split. `test_raw` has the test rows' before any calibration."""
     rows = score_rows(saved, dataset, splits)
     scores = metrics_by_split(rows, abstain_above)
+    rows["novelty"] = rows["row"].map(_novelty(saved, dataset))
     if saved.calibration or saved.is_conformal:
         raw = metrics_of(score_rows(saved.uncalibrated(), dataset, ("test",)), abstain_above)
         return rows, scores | {"test_raw": raw}
@@ -100,7 +118,7 @@ def score_chosen_model(ledger: Ledger, method: str, dataset: Dataset, abstain_ab
     best, folder = ledger.methods[method].best, ledger.folder / method
     assert best is not None
     stored = SavedModel.read(folder / "model")
-    saved = with_conformal(stored, dataset)
+    saved = with_conformal_and_strata(stored, dataset)
     if saved is not stored:
         saved.write_description(folder / "model")
     rows, scores = score_model(saved, dataset, abstain_above)

@@ -15,7 +15,7 @@ from sweep.data.refit import for_refit
 from sweep.images.cache import WholeBank
 from sweep.models.saved_model import SavedModel
 from sweep.planning.plan import Plan
-from sweep.results.calibrating import with_calibration, with_conformal
+from sweep.results.calibrating import with_calibration, with_conformal_and_strata
 from sweep.results.ledger import STACK, Ledger
 from sweep.results.row_scores import metrics_by_split, write_row_scores
 from sweep.results.scoring import score_model, score_rows
@@ -78,7 +78,7 @@ class Repeats(_Retraining):
         scores = None
         if outcome.models:
             dataset = self._plan.dataset
-            model = with_conformal(saved_model(self._plan, job, outcome), dataset)
+            model = with_conformal_and_strata(saved_model(self._plan, job, outcome), dataset)
             _, scores = score_model(model, dataset, self._plan.abstain_above)
         self._record("repeat", job.method, job, scores=scores, error=outcome.error)
 
@@ -133,9 +133,11 @@ class Refit(_Retraining):
     def _model(self) -> SavedModel:
         dataset = self._plan.dataset
         if self._winner != STACK:
-            return with_conformal(self._refitted[self._winner], dataset)
+            return with_conformal_and_strata(self._refitted[self._winner], dataset)
         members = [(self._refitted[name], weight) for name, weight in self._weights.items()]
-        return with_conformal(with_calibration(SavedModel.mixture(STACK, members), dataset), dataset)
+        return with_conformal_and_strata(
+            with_calibration(SavedModel.mixture(STACK, members), dataset), dataset
+        )
 
     def _save(self, model: SavedModel) -> dict[str, Any]:
         """Write refit/, and give its scores on the rows that it has not seen. In time, no test row is one."""

@@ -88,6 +88,7 @@ def test_every_stored_model_gives_the_quantiles_and_draws_that_it_did(stored):
     for name in stored.methods + ["refit"] * stored.flags.get("refit", False):
         model = sweep.load_model(f"out/{name}")
         now = model.predict(rows, 0.8, quantiles=[0.25], exceeds=[55])
+        assert now.pop("novelty").isna().all()
         now[["draw0", "draw1"]] = model.sample(rows, 2, seed=3)
         # Image trunks run in float32.
         tolerance = 1e-6 if is_table else 1e-4

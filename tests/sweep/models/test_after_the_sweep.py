@@ -193,4 +193,8 @@ def test_several_targets_adapt_and_score_together_and_are_checked_apart(saved, c
     assert cli("predict", "both", "--data", "new.csv", "--output", "p.csv", "--adapt")[0] == 0
     y, z = (json.loads(cli("score", "p.csv", "--target", name, "--json")[1]) for name in "yz")
     assert z["interval_width"] == pytest.approx(100 * y["interval_width"], rel=1e-3)
-    assert [cli("check", folder, "--data", "new.csv")[0] for folder in ("both", "both/z")] == [2, 0]
+    status, _, error = cli("check", "both", "--data", "new.csv")
+    assert (status, "one at a time" in " ".join(error.split())) == (2, True)
+    assert cli("check", "both/z", "--data", "new.csv")[0] == 0
+    with pytest.raises(AttributeError, match=r"models\[target\].check"):
+        sweep.load_model("both").check(rows)

@@ -55,6 +55,29 @@ def test_a_linear_models_values_are_exact_on_any_budget(table, extra, most, monk
         assert explained[f"mean_from_{name}"][0] == pytest.approx(exact, abs=1e-5)
 
 
+@pytest.mark.parametrize("flags", [{}, {"conformal": True, "calibrate_by": "kind"}])
+@pytest.mark.parametrize(("microseconds", "tolerance"), [(1, 0.002), (1e6, 0.1)])
+def test_a_calibrated_linear_models_folds_give_nearly_its_slopes(
+    table, flags, microseconds, tolerance, monkeypatch
+):
+    """If it were slow, only one fold would be played."""
+    monkeypatch.setattr("sweep.models.explanation._microseconds", lambda saved, noise: microseconds)
+    model = sweep.fit("linear", table, target="y", folds=5, **flags)
+    explained = model.predict(table.head(20), explain=True)
+    assert_sums(explained)
+    slope = (model.predict(table.assign(a=table.a + 1))["mean"] - model.predict(table)["mean"]).mean()
+    exact = slope * (table.a - table.a.mean()).head(20)
+    np.testing.assert_allclose(explained.mean_from_a, exact, atol=tolerance * exact.std())
+
+
+def test_a_curved_effect_is_measured_from_its_mean_on_the_least_budget(monkeypatch):
+    monkeypatch.setattr("sweep.models.explanation._MOST_EVALUATIONS", 16)
+    table = pd.DataFrame(np.random.default_rng(0).uniform(-1, 1, (100, 5)), columns=list("abcde"))
+    model = sweep.fit("gp", table.assign(y=table.a**2 + table.b - 1), target="y", folds=1, epochs=10)
+    explained = model.predict(table, explain=True)
+    np.testing.assert_allclose(explained.mean_from_a, table.a**2 - (table.a**2).mean(), atol=0.1)
+
+
 def test_the_spread_is_credited_to_its_cause_whatever_the_neighbours(tmp_path, cli):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.uniform(size=(1000, 3)), columns=["level", "spread", "idle"])

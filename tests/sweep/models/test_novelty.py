@@ -7,6 +7,7 @@ import safetensors.numpy
 from scipy import stats
 
 import sweep
+from sweep.data.novelty import fit_detector, share_below
 
 
 def curved_table(rows, seed):
@@ -53,6 +54,35 @@ def test_a_new_category_or_a_new_value_of_a_constant_is_as_novel_as_can_be(model
         rows.drop(columns="site"),
     ):
         assert model.predict(same).novelty.equals(usual)
+
+
+def test_a_row_off_a_wave_is_flagged():
+    rng = np.random.default_rng(0)
+    a = rng.uniform(0, 6 * np.pi, 1000)
+    detector, quantiles = fit_detector(np.c_[a, np.sin(a) + rng.normal(0, 0.05, 1000)], np.arange(2), None)
+    crests = np.pi * np.arange(0.5, 6)
+    assert share_below(quantiles, detector.unusualness(np.c_[crests, -np.sin(crests) / 2])).min() > 0.95
+
+
+def test_a_column_of_many_labels_is_judged_and_explained():
+    rng = np.random.default_rng(0)
+    shop, a = rng.integers(0, 120, 1500), rng.normal(size=1500)
+    table = pd.DataFrame({"shop": [f"s{number}" for number in shop], "a": a, "y": a + 3 * np.sin(shop)})
+    model = sweep.fit("linear", table[:1200], target="y", folds=1)
+    assert 0.4 < model.predict(table[1200:]).novelty.mean() < 0.6
+    assert model.predict(table[:3].assign(shop="new")).novelty.min() > 0.99
+    explained = model.predict(table[:40], explain=True)
+    np.testing.assert_allclose(explained.mean_from_shop, 3 * np.sin(shop[:40]), atol=0.4)
+
+
+def test_a_sweeps_predictions_have_the_novelty_that_predict_gives(inline_sweep, without_report, table):
+    table = table.assign(split=["train"] * 240 + ["test"] * 60, site=["Oslo"] * 299 + ["Bergen"])
+    table.loc[298, "kind"] = "unseen"
+    table.to_csv("table.csv", index=False)
+    inline_sweep(method="linear", trials=1, split_column="split")
+    scored = pd.read_csv("out/linear/predictions.csv").set_index("row").novelty
+    np.testing.assert_allclose(scored, sweep.load_model("out").predict(table).novelty[scored.index])
+    assert scored[298] == scored[299] == 1
 
 
 def test_the_reference_is_small_and_holds_no_row_and_nothing_of_test_rows():
