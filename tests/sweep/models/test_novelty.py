@@ -71,8 +71,9 @@ def test_a_column_of_many_labels_is_judged_and_explained():
     model = sweep.fit("linear", table[:1200], target="y", folds=1)
     assert 0.4 < model.predict(table[1200:]).novelty.mean() < 0.6
     assert model.predict(table[:3].assign(shop="new")).novelty.min() > 0.99
+    by_shop = model.predict(table[:1200].assign(a=0))["mean"]
     explained = model.predict(table[:40], explain=True)
-    np.testing.assert_allclose(explained.mean_from_shop, 3 * np.sin(shop[:40]), atol=0.4)
+    np.testing.assert_allclose(explained.mean_from_shop, (by_shop - by_shop.mean())[:40], atol=0.1)
 
 
 def test_a_sweeps_predictions_have_the_novelty_that_predict_gives(inline_sweep, without_report, table):
