@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from methods.core.backbones import Network, register_backbone
+from methods.core.loss import Loss
 from methods.core.method import Method
 from methods.core.noise import Noise
 from methods.core.predictive.base import Point, Predictive
@@ -24,6 +25,7 @@ from search_spaces.space import Choices, Config, Range, Shape, tunable
 __all__ = [
     "Choices",
     "Config",
+    "Loss",
     "Method",
     "Mixture",
     "Network",
@@ -49,12 +51,19 @@ _RESERVED = ("all", "auto", "core", "parts", "propagation", "refit", "running", 
 
 
 def register_method(
-    name: str, config: type[Config], *, spread: Spread = "total", shardable: bool = False
+    name: str,
+    config: type[Config],
+    *,
+    spread: Spread = "total",
+    shardable: bool = False,
+    weighs_rows: bool = False,
 ) -> Callable[[MethodClass], MethodClass]:
     """Make the decorated class the method `name`, with its trainable at `methods.<name>.trainable`.
 
     `spread` is "epistemic" if its variance has no noise term, and "none" for a point forecast.
     `shardable` says that its loss is a mean over rows, so that workers can split each batch.
+    `weighs_rows` allows `--weight`. It says that each stage's loss is a `Loss`, or that `fit` reads
+    `data.train.weight` itself.
     """
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         raise ValueError(f"A method's name has lower-case letters, digits and underscores, unlike {name!r}.")
@@ -65,7 +74,7 @@ def register_method(
 
     def enter(method_class: MethodClass) -> MethodClass:
         register(
-            name, "plug-in", spread=spread, shardable=shardable, weighs_rows=False, reads_target_std=False
+            name, "plug-in", spread=spread, shardable=shardable, weighs_rows=weighs_rows, reads_target_std=False
         )(config)
         module = sys.modules[f"methods.{name}"] = types.ModuleType(f"methods.{name}")
         vars(module)["trainable"] = make_trainable(method_class, config)

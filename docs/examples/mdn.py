@@ -14,7 +14,7 @@ class MdnConfig(uq.NetworkConfig):
     components: int = uq.tunable(3, uq.Range(2, 6), "Gaussians in the mixture.", ge=1)
 
 
-@uq.register_method("mdn", MdnConfig)
+@uq.register_method("mdn", MdnConfig, weighs_rows=True)
 class Mdn(uq.Method[MdnConfig]):
     def __init__(self, config: MdnConfig, shape: uq.Shape, seed: int) -> None:
         super().__init__(config, shape, seed)
@@ -24,8 +24,8 @@ class Mdn(uq.Method[MdnConfig]):
         means, scales, logits = self.network(x).T.chunk(3)
         return uq.Mixture(means, nn.functional.softplus(scales) + 1e-3, logits.double().softmax(0))
 
-    def loss(self, x: Tensor, y: Tensor, noise: uq.Noise) -> Tensor:
-        return -self.predict(x).log_density(y).mean()
+    def loss(self, x: Tensor, y: Tensor, noise: uq.Noise) -> uq.Loss:
+        return uq.Loss(-self.predict(x).log_density(y))
 
     def fit(self, data: uq.TrialData, trainer: uq.Trainer) -> None:
         trainer.run(self, data, uq.Stage("train", self.loss, self.config, trainer.epochs, self.predict))

@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 class Loss(NamedTuple):
-    """A term for each row, and the penalty apart.
+    """`Loss(terms, penalty=None)`: a term for each row, which the trainer weighs, and the penalty apart.
 
     Leading axes are always in the order model, sample, row, and either of the first two may be absent.
 

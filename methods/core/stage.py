@@ -63,12 +63,13 @@ class BaseStage(ABC, Generic[LossT, InputT]):
     def predict_input(self, batch: Batch) -> InputT: ...
 
 
-class Stage(BaseStage[Callable[[Tensor, Tensor, Noise], Tensor], Tensor]):
+class Stage(BaseStage[Callable[[Tensor, Tensor, Noise], Loss | Tensor], Tensor]):
     """A run of gradient descent: `Stage(name, loss, config, epochs, predict=None)`. `loss(x, y, noise)` is a
-    mean over the rows, plus any penalty. `predict(x)` scores the validation rows, to choose the best epoch.
+    `Loss`, or the mean over the rows plus any penalty. `predict(x)` scores the validation rows, to choose the
+    best epoch.
     """
 
-    def loss_of(self, batch: Batch, noise: Noise) -> Tensor:
+    def loss_of(self, batch: Batch, noise: Noise) -> Loss | Tensor:
         return self.loss(batch.as_x(), batch.y, noise)
 
     def predict_input(self, batch: Batch) -> Tensor:

@@ -25,10 +25,12 @@ _WIDEST_GAP = 0.5
 _LEAST_SPAN, _CLEAR_GAIN = 4, 3
 # Counts begin no higher than this, and their first few values mostly follow one another.
 _HIGHEST_FIRST_COUNT, _FIRST_VALUES = 3, 10
-# A scale of ratings ends at one of these, and this many rows lie on its end.
-_TOP_RATINGS, _ROWS_ON_END = (4, 5, 6, 7, 10), 10
-# This share of percentages lies within two points of 100, if they crowd towards it.
-_SHARE_NEAR_100 = 0.03
+# A scale of ratings ends at one of these.
+_TOP_RATINGS = (4, 5, 6, 7, 10)
+# A tail is cut off if its trend would put this many rows on the next step, where there are none.
+_MISSING_ROWS = 10
+# Percentages are counted in steps of each of these widths, down from 100.
+_PERCENT_STEPS = (2, 5)
 # Fractions spread wider than this. A density or a ratio may lie just below 1 by chance.
 _LEAST_STD_OF_FRACTION = 0.02
 _TAIL_ROWS = 10
@@ -72,11 +74,15 @@ def _is_fraction(y: Values) -> bool:
     return _piles_up(y == 1) or bool(nears_one and is_spread and y.std() > _LEAST_STD_OF_FRACTION)
 
 
+def _ends_abruptly(steps_from_end: Values) -> bool:
+    last, before = np.sum(steps_from_end == 0), np.sum(steps_from_end == 1)
+    return bool(last * min(last / max(before, 1), 1) >= _MISSING_ROWS)
+
+
 def _is_percentage(y: Values) -> bool:
-    if y.min() < 0 or y.max() > 100:
+    if y.min() < 0 or not 100 - min(_PERCENT_STEPS) < y.max() <= 100:
         return False
-    is_near = y >= 98
-    return _piles_up(y == 100) or bool(is_near.sum() >= max(_ROWS_ON_END, _SHARE_NEAR_100 * len(y)))
+    return _piles_up(y == 100) or any(_ends_abruptly((100 - y) // step) for step in _PERCENT_STEPS)
 
 
 def _starts_like_counts(y: Values) -> bool:
@@ -87,16 +93,12 @@ def _starts_like_counts(y: Values) -> bool:
     return bool(first[first > 0][0] <= _HIGHEST_FIRST_COUNT and np.median(np.diff(first)) <= 2)
 
 
-def _ends_abruptly(y: Values, end: float, neighbour: float) -> bool:
-    return bool(np.sum(y == end) >= max(_ROWS_ON_END, np.sum(y == neighbour) / 3))
-
-
 def _judge(y: Values) -> Support:
     high = 100.0 if _is_percentage(y) else None
     if _starts_like_counts(y):
         top = float(y.max())
-        is_rating = top == 1 or (top in _TOP_RATINGS and _ends_abruptly(y, top, top - 1))
-        starts_at_one = y.min() == 1 and (is_rating or _ends_abruptly(y, 1, 2))
+        is_rating = top == 1 or (top in _TOP_RATINGS and _ends_abruptly(top - y))
+        starts_at_one = y.min() == 1 and (is_rating or _ends_abruptly(y - 1))
         if is_rating or starts_at_one or high or _stops_at_zero(y):
             return Support("count", float(starts_at_one), top if is_rating else high)
     if _is_fraction(y):

@@ -147,7 +147,7 @@ def _why_unsuited(space: MethodSpace, metrics: list[str], shape: Shape, options:
 
 def _why_labels_unsuited(space: MethodSpace, dataset: Dataset) -> str | None:
     if dataset.labelling.weight and not space.entry.weighs_rows:
-        return "its loss is one number for all rows, so it cannot weigh them; drop --weight, or this method"
+        return "it is not registered with weighs_rows=True; drop --weight, or this method"
     if dataset.labelling.target_std is not None and not space.entry.reads_target_std:
         return (
             "it would learn the labels' errors as noise; drop --target-std, or use a method such as mve or gp"

@@ -45,6 +45,15 @@ def test_a_plug_ins_method_backbone_and_data_join_a_sweep(inline_sweep, without_
     )
 
 
+def test_a_plug_in_with_a_term_for_each_row_takes_weights():
+    rng = np.random.default_rng(0)
+    is_heavy = np.arange(300) % 2
+    table = pd.DataFrame({"x": rng.normal(size=300), "y": is_heavy + rng.normal(0, 0.1, 300)})
+    flags = {"target": "y", "weight": "w", "epochs": 15, "folds": 1, "calibrate": "none"}
+    model = sweep.fit("mdn", table.assign(w=1 + 8 * is_heavy), **flags)
+    assert model.predict(table)["mean"].mean() == pytest.approx(0.9, abs=0.1)
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [

@@ -26,11 +26,13 @@ JUDGED = {
     "yes or no": (1.0 * (NORMAL > 0), "count", 0, 1),
     "shares": (RNG.beta(2, 3, ROWS), "fraction", 0, 1),
     "percentages": (100 * RNG.beta(4, 0.7, ROWS), "positive", 0, 100),
+    "marks": (100 * RNG.beta(5, 1.2, ROWS), "positive", 0, 100),
+    "counts that fade out at 7": (np.repeat(range(8), [290, 580, 560, 390, 190, 80, 36, 17]), "count", 0, None),
 }
 
 
 def table(y):
-    return pd.DataFrame({"x": NORMAL[: len(y)] + RNG.normal(size=len(y)), "y": y})
+    return pd.DataFrame({"x": np.resize(NORMAL, len(y)) + RNG.normal(size=len(y)), "y": y})
 
 
 def described(frame, **flags):
