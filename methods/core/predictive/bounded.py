@@ -18,6 +18,7 @@ _TINY = 1e-300
 _QUADRATURE_STEP, _QUADRATURE_REACH = 0.15, 3.15
 # Whole numbers in float64 end at 2⁵³.
 _MOST_BISECTIONS = 64
+_SUMMED_COUNTS, _NEGLIGIBLE_TAIL = 96, 1e-13
 
 
 def _half_step_ratio(shape: Tensor) -> Tensor:
@@ -194,11 +195,25 @@ class NegativeBinomial(Body):
     def mass(self, y: Tensor) -> Tensor:
         return self.log_density(y).exp()
 
+    @functools.cached_property
+    def _first_cdfs(self) -> Tensor:
+        """At the first counts, [..., counts]. Each mass follows from the one before."""
+        size, mean = self._size.detach()[..., None], self.mean.detach()[..., None]
+        counts = torch.arange(_SUMMED_COUNTS, dtype=mean.dtype, device=mean.device)
+        ratios = (size + (counts - 1)).div_(counts).mul_(mean / (size + mean))
+        ratios[..., :1] = (-size * (mean / size).log1p()).exp()
+        return ratios.cumprod_(-1).cumsum_(-1).clamp_max_(1)
+
     def cdf(self, y: Tensor) -> Tensor:
-        count = y.floor().clamp(0, 1 / _TINY)
-        return by_scipy(special.betainc, self._size, count + 1, self._size / (self._size + self.mean)) * (
-            y >= 0
-        )
+        """A sum of masses where that serves, as the incomplete beta function costs many times more."""
+        count, size, mean = torch.broadcast_tensors(y.floor().clamp(0, 1 / _TINY), self._size, self.mean)
+        place = count.nan_to_num().clamp_max(_SUMMED_COUNTS - 1).long()
+        found = self._first_cdfs.expand(*count.shape, -1).gather(-1, place[..., None])[..., 0]
+        beyond = (count != place) & (found < 1 - _NEGLIGIBLE_TAIL)
+        if beyond.any():
+            size, mean = size[beyond], mean[beyond]
+            found[beyond] = by_scipy(special.betainc, size, count[beyond] + 1, size / (size + mean))
+        return found * (y >= 0)
 
     def icdf(self, probability: Tensor) -> Tensor:
         """By bisection, within Cantelli's inequality."""
