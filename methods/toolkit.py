@@ -74,7 +74,12 @@ def register_method(
 
     def enter(method_class: MethodClass) -> MethodClass:
         register(
-            name, "plug-in", spread=spread, shardable=shardable, weighs_rows=weighs_rows, reads_target_std=False
+            name,
+            "plug-in",
+            spread=spread,
+            shardable=shardable,
+            weighs_rows=weighs_rows,
+            reads_target_std=False,
         )(config)
         module = sys.modules[f"methods.{name}"] = types.ModuleType(f"methods.{name}")
         vars(module)["trainable"] = make_trainable(method_class, config)

@@ -30,6 +30,8 @@ class Rescaled:
     """Forecasts whose variance is corrected. What is added to a row's own has a Gaussian's shape."""
 
     def __init__(self, forecasts: Forecasts, calibration: Calibration) -> None:
+        if calibration.tobit_line:
+            forecasts = forecasts.on_line(*calibration.tobit_line)
         self._forecasts = forecasts
         pooling = 1.0 if forecasts.disagreement is None else calibration.pooling
         factor = pooling * calibration.incomplete_scale ** or_zero(forecasts.incomplete)

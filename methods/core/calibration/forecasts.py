@@ -117,6 +117,15 @@ class Forecasts:
     def take(self, index: slice | NDArray[np.integer] | NDArray[np.bool_]) -> Self:
         return type(self)(**{name: values[index] for name, values in self.columns().items()})
 
+    def on_line(self, shift: float, slope: float) -> Self:
+        """With the mean `shift + slope · mean`. What comes from the mean's own changes follows the slope."""
+        scaled = {
+            name: slope**2 * part
+            for name in ("disagreement", "propagated")
+            if (part := getattr(self, name)) is not None
+        }
+        return replace(self, mean=shift + slope * self.mean, **scaled)
+
     @property
     def own_variance(self) -> Column:
         return self.aleatoric + or_zero(self.epistemic)

@@ -12,11 +12,18 @@ from scipy.special import poch
 
 from methods.core.calibration.applying import UNCHANGED, Rescaled, calibrated
 from methods.core.calibration.drift import drifting_either_way
-from methods.core.calibration.forecasts import Forecasts
+from methods.core.calibration.forecasts import PROBITS, Forecasts
 from methods.core.calibration.incomplete import with_incomplete_scale
 from methods.core.calibration.records import Calibration
 from methods.core.calibration.shape import fit_shape, guessed_tail, spread_of
 from methods.core.calibration.ties import untied
+from methods.core.calibration.tobit_line import (
+    LEVEL_WIDTHS,
+    censored_crps,
+    fit_tobit_line,
+    stretched_from,
+    touched_edges,
+)
 from methods.core.calibration.variance import fit_variance
 from methods.core.metrics import Column
 from methods.core.predictive.censored import LEAST_MASS, cells
@@ -44,6 +51,10 @@ _ROWS_TO_NARROW = 5
 _CLEAR_GAIN, _TESTED_ROWS = 3, 512
 # A family that keeps to the support keeps it anyway, unless a correction wins by this many.
 _GAIN_TO_RESCALE = 2
+# The Tobit line is fitted to at most this many rows, and tried if it is this steep: in these shares.
+_ROWS_FOR_LINE, _LEAST_SLOPE, _SHARES_OF_LINE = 4000, 1.15, (0.5, 1.0)
+# It must gain this many standard errors. To stretch a low mean further would cost the quantiles their levels.
+_GAIN_FOR_LINE, _MOST_STRETCH = 1, 1.15
 
 
 def _spaced(count: int, most: int) -> slice:
@@ -109,6 +120,7 @@ class HeldOutForecasts:
         weight: How much each row counts, [rows].
         y_std: Each label's known error, standardised, [rows]. The calibration is of the true value.
         ranges: The least and the greatest latent value that give each target, [rows, 2], if any has a mass.
+        is_transformed: Whether `y` stands for a logarithm of the target.
     """
 
     forecasts: Forecasts
@@ -119,6 +131,7 @@ class HeldOutForecasts:
     weight: Column | None = None
     y_std: Column | None = None
     ranges: Column | None = None
+    is_transformed: bool = False
 
     @classmethod
     def of(cls, by_fold: Sequence[Rows], forecasts: Sequence[Forecasts], scale: TargetScale) -> Self:
@@ -132,9 +145,8 @@ class HeldOutForecasts:
         forward = rows.times is not None and len(by_fold) > 1
         # No choice of rows may then have a total weight of 0.
         weight = None if rows.weight is None else rows.weight.clip(_LEAST_WEIGHT * rows.weight.max())
-        return cls(
-            Forecasts.join(forecasts), rows.y, folds, sets, forward, weight, rows.y_std, _ranges(rows, scale)
-        )
+        joined, ranges = Forecasts.join(forecasts), _ranges(rows, scale)
+        return cls(joined, rows.y, folds, sets, forward, weight, rows.y_std, ranges, bool(scale.transform))
 
     @property
     def labels(self) -> Rows:
@@ -169,6 +181,51 @@ class HeldOutForecasts:
 
     def calibration(self, fold_means: Sequence[Column] = ()) -> Calibration:
         """If the fold models will be averaged, `fold_means` are each one's means for `compared_rows`."""
+        found = self._about_the_mean(fold_means)
+        if self.ranges is None or self.forecasts.keeps_to_support or np.isfinite(self.ranges).all():
+            return found
+        found = self._on_tobit_line(found, fold_means)
+        return self._take(_spaced(len(self.y), _MOST_ROWS))._with_labels_mean(found)
+
+    def _quantiles(self, calibration: Calibration) -> Column:
+        rescaled = Rescaled(self.forecasts, calibration)
+        return rescaled.targets_at(np.array(calibration.scores), PROBITS, calibration.least_own_share)
+
+    def _on_tobit_line(self, plain: Calibration, fold_means: Sequence[Column]) -> Calibration:
+        """The line assumes Gaussian errors. So it is taken, whole or in part, only if it clearly gains."""
+        some = self._take(_spaced(len(self.y), _ROWS_FOR_LINE))
+        ranges = some.ranges
+        assert ranges is not None and plain.rows
+
+        def crps(calibration: Calibration) -> Column:
+            return censored_crps(some._quantiles(calibration), some.y, ranges)
+
+        def on_line(shift: float, slope: float) -> Calibration:
+            moved = replace(self, forecasts=self.forecasts.on_line(shift, slope))
+            found = moved._about_the_mean([slope * means for means in fold_means])
+            return replace(found, tobit_line=(shift, slope))
+
+        shift, slope = fit_tobit_line(some.forecasts, some.labels, ranges)
+        if slope < _LEAST_SLOPE:
+            return plain
+        lines = [on_line(share * shift, 1 + share * (slope - 1)) for share in _SHARES_OF_LINE]
+        best = min(lines, key=lambda line: np.average(crps(line), weights=some.weight))
+        return best if some._is_clear(crps(plain) - crps(best), plain.rows, _GAIN_FOR_LINE) else plain
+
+    def _with_labels_mean(self, calibration: Calibration) -> Calibration:
+        """One shape for all rows gives the wide ones too little of the tail above a lone lower bound."""
+        assert self.ranges is not None and calibration.rows
+        low, high = touched_edges(self.ranges)
+        if self.is_transformed or np.isfinite(high) or np.isinf(low):
+            return calibration
+        observed = (self.y - low).clip(0)
+        predicted = (self._quantiles(calibration) - low).clip(0) @ LEVEL_WIDTHS
+        if not self._is_clear(observed - predicted, calibration.rows, _GAIN_FOR_LINE):
+            return calibration
+        wanted, given = np.average([observed, predicted], 1, self.weight)
+        return stretched_from(low, calibration, float(wanted / max(given, wanted / _MOST_STRETCH)))
+
+    def _about_the_mean(self, fold_means: Sequence[Column]) -> Calibration:
         rows = self._take(_spaced(len(self.y), _MOST_ROWS))
         errors = rows.latent_errors()
         count = within_folds = independent_rows(errors, rows.sets, weight=rows.weight)
@@ -234,10 +291,13 @@ class HeldOutForecasts:
             mass = (latent.cdf(upper) - latent.cdf(lower)).clamp_min(LEAST_MASS)
             return mass.log().where(lower < upper, latent.log_density(y)).numpy()
 
-        gains = log_density(first) - log_density(second)
-        count = min(count, len(y) if some.weight is None else effective_rows(some.weight))
-        error = np.sqrt(weighted_variance(gains, some.weight) / count)
-        return bool(np.average(gains, weights=some.weight) > errors * error)
+        return some._is_clear(log_density(first) - log_density(second), count, errors)
+
+    def _is_clear(self, gains: Column, count: float, errors: float) -> bool:
+        """Whether these rows' mean gain passes this many standard `errors`."""
+        count = min(count, len(gains) if self.weight is None else effective_rows(self.weight))
+        error = np.sqrt(weighted_variance(gains, self.weight) / count)
+        return bool(np.average(gains, weights=self.weight) > errors * error)
 
     def _pooling(self, calibration: Calibration, fold_means: Column, error: float) -> float:
         """Held-out errors are one model's. The average's squared error is less by their disagreement d.

@@ -16,6 +16,7 @@ class Calibration:
         incomplete_scale: Multiplies that corrected variance in a row with an empty cell.
         guessed_tail: The share of each tail whose `scores` are extrapolated from few rows.
         rows: How many independent rows it rests on, and so how sure its coverage is.
+        tobit_line: A shift and a slope, which first turn a censored target's mean into the latent one.
     """
 
     scale: float
@@ -26,6 +27,7 @@ class Calibration:
     incomplete_scale: float = 1.0
     guessed_tail: float = 0.0
     rows: float | None = None
+    tobit_line: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ _MOST_RATIO = 10
 
 
 def moved(forecasts: Forecasts, shift: float, slope: float, scale: TargetScale = UNSCALED) -> Forecasts:
-    """With the mean `shift + slope · mean`. What comes from the mean's own changes follows the slope."""
+    """With the mean `shift + slope · mean`."""
     if forecasts.keeps_to_support and scale.support.low is not None:
         # A shift would move the mass off the bound, so each row is stretched from the bound instead.
         low = (scale.support.low - scale.mean) / scale.std
@@ -26,12 +26,7 @@ def moved(forecasts: Forecasts, shift: float, slope: float, scale: TargetScale =
         parts = forecasts.columns().keys() & {"aleatoric", "epistemic", "propagated", "disagreement"}
         stretched = {name: ratio**2 * getattr(forecasts, name) for name in parts}
         return replace(forecasts, mean=low + ratio * height, **stretched)
-    scaled = {
-        name: slope**2 * part
-        for name in ("disagreement", "propagated")
-        if (part := getattr(forecasts, name)) is not None
-    }
-    return replace(forecasts, mean=shift + slope * forecasts.mean, **scaled)
+    return forecasts.on_line(shift, slope)
 
 
 def fit_mean(held_out: HeldOutForecasts) -> tuple[float, float]:
@@ -45,6 +40,9 @@ def fit_mean(held_out: HeldOutForecasts) -> tuple[float, float]:
         _LARGEST_ERROR * weighted_quantile(deviations, 0.5, weight),
         weighted_quantile(deviations, 0.95, weight),
     )
+    if held_out.forecasts.keeps_to_support:
+        # Its errors are skewed, so that cutting off those it expects would look like a drift downwards.
+        reach = np.maximum(reach, _LARGEST_ERROR * held_out.forecasts.std)
     errors = errors.clip(middle - reach, middle + reach)
 
     centre = np.average(mean, weights=weight)

@@ -13,6 +13,7 @@ from methods.core.calibration.conformal import conformal, conformal_scores
 from methods.core.calibration.forecasts import Forecasts
 from methods.core.calibration.held_out import HeldOutForecasts
 from methods.core.columns import join_columns, scored_columns
+from methods.core.deployed.drifted_mean import fit_mean
 from methods.core.metrics import summarise
 from methods.core.predictive.base import Point
 from methods.core.predictive.bounded import Gamma, Hurdle, NegativeBinomial
@@ -132,6 +133,24 @@ def test_calibration_leaves_a_right_tobit_model_as_it_is():
     rows = held_out(truth, draw(truth, RAIN, 1), RAIN)
     found = calibrated(rows.forecasts, rows.calibration())
     assert np.abs(above_zero(found, RAIN) - above_zero(truth, RAIN)).mean() < 0.02
+
+
+def test_calibration_keeps_the_means_of_a_model_that_knows_of_no_bound():
+    chance, size = 1 / (1 + np.exp(2 - 3 * X)), 2 * np.exp(1 + X / 2)
+    rng = np.random.default_rng(1)
+    y, mean = (rng.random(len(X)) < chance) * rng.gamma(2, size / 2), chance * size
+    least_squares = gaussian(np.polyval(np.polyfit(X, y, 1), X), np.full(len(X), (y - mean).std()), RAIN)
+    rows = held_out(least_squares, y, RAIN)
+    found = calibrated(rows.forecasts, rows.calibration())
+    means = in_units(found, RAIN).mean.numpy()
+    for some in (X > -1, X > 0.4):
+        assert means[some].mean() == pytest.approx(y[some].mean(), rel=0.06)
+    assert np.abs(above_zero(found, RAIN) - chance).mean() < 0.04
+
+
+def test_errors_that_a_skewed_family_expects_are_no_drift():
+    truth = hurdle(X, dispersion=2.0)
+    assert fit_mean(held_out(truth, draw(truth, RAIN, 1), RAIN)) == (0, 1)
 
 
 @pytest.mark.parametrize(("truth", "scale"), [(hurdle, RAIN), (counts, COUNTS)], ids=["rain", "counts"])

@@ -27,7 +27,12 @@ JUDGED = {
     "shares": (RNG.beta(2, 3, ROWS), "fraction", 0, 1),
     "percentages": (100 * RNG.beta(4, 0.7, ROWS), "positive", 0, 100),
     "marks": (100 * RNG.beta(5, 1.2, ROWS), "positive", 0, 100),
-    "counts that fade out at 7": (np.repeat(range(8), [290, 580, 560, 390, 190, 80, 36, 17]), "count", 0, None),
+    "counts that fade out at 7": (
+        np.repeat(range(8), [290, 580, 560, 390, 190, 80, 36, 17]),
+        "count",
+        0,
+        None,
+    ),
 }
 
 
