@@ -57,7 +57,7 @@ def burn_in(
     """
 
     def loss(batch: Batch, noise: Noise) -> Loss:
-        outputs = network(batch, noise if network.dropout_rate > 0 else None)
+        outputs = network(batch, noise if network.drops else None)
         return Loss(row_loss(outputs, batch) if row_loss else squared_errors(outputs[..., 0], batch))
 
     config = method.config
