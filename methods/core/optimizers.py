@@ -132,9 +132,11 @@ class CohortOptimizer:
             gradient.addcmul_(weights, self._decay[:count])
         if self._is_adam:
             mean, square = (moment[:count] for moment in self._moments.values())
-            square.lerp_(gradient.square(), 1 - _BETA2)
-            scale = square.sqrt().add_(self._epsilons[step, :count])
-            direction = torch.div(mean.lerp_(gradient, 1 - _BETA1), scale, out=scale)
+            mean.lerp_(gradient, 1 - _BETA1)
+            # In the gradient's memory, which is in the cache. An unused parameter's part ends as 0 again.
+            square.lerp_(gradient.mul_(gradient), 1 - _BETA2)
+            scale = torch.sqrt(square, out=gradient).add_(self._epsilons[step, :count])
+            direction = torch.div(mean, scale, out=gradient)
         else:
             direction = self._moments["momentum_buffer"][:count].mul_(_SGD_MOMENTUM).add_(gradient)
         weights.addcmul_(direction, self._rates[step, :count], value=-1)

@@ -1,7 +1,7 @@
 """A function of tensors, recorded once as its bare operators and then replayed.
 
 Python, vmap and autograd's engine cost a small network's step more than its arithmetic, and a replay has none
-of them. It runs the same kernels on the same numbers, so it changes no result.
+of them. It changes no result, but for rounding where it transposes a call that a CPU is slow at.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +16,8 @@ Function = Callable[..., Sequence[Tensor | None]]
 
 # Recording costs as much as a few calls, and a cohort that shrinks records again.
 _CALLS_BEFORE_RECORDING = 3
+# A product with no more columns than this, such as a head's, leaves a CPU's vectors mostly empty.
+_FEW_COLUMNS = 4
 _ATEN = torch.ops.aten
 # torch's own bindings take their arguments in half the time.
 _BINDINGS = {
@@ -33,6 +35,28 @@ class _Call(NamedTuple):
     arguments: Sequence[Any]
     keywords: dict[str, Any]
     result: Any
+
+
+def _transposed_bmm(left: Tensor, right: Tensor) -> Tensor:
+    return torch.bmm(right.mT, left.mT).mT.contiguous()
+
+
+def _transposed_sum(matrices: Tensor, *options: Any) -> Tensor:
+    return _ATEN.sum.dim_IntList(matrices.mT, *options).mT.contiguous()
+
+
+def _quickest(call: _Call) -> Any:
+    """What replays the call. Its result has the recorded layout, on which later views rely."""
+    operator, result = call.operator, call.result
+    if isinstance(result, Tensor) and result.is_cpu and result.is_contiguous():
+        if operator is _ATEN.bmm.default and result.shape[2] <= _FEW_COLUMNS < result.shape[1]:
+            return _transposed_bmm
+        if operator is _ATEN.sum.dim_IntList and not call.keywords:
+            source, axes = call.arguments[:2]
+            is_over_matrices = axes and all(0 <= axis < source.dim() - 2 for axis in axes)
+            if is_over_matrices and source.stride(-2) < source.stride(-1):
+                return _transposed_sum
+    return _BINDINGS.get(operator, operator)
 
 
 class _Recorder(TorchDispatchMode):
@@ -102,6 +126,7 @@ class _Step:
     keywords: dict[str, Any]
     fills: list[tuple[int, int | list[int]]]
     results: int | list[int]
+    writes: bool
     spent: list[int] = field(default_factory=list)
 
 
@@ -127,8 +152,6 @@ class _Program:
                 self._add(self._simplified(call, written))
         self._outputs = [self._slot(tensor) for tensor in outputs]
         self._drop_what_is_never_read()
-        for step in self._steps:
-            step.operator = _BINDINGS.get(step.operator, step.operator)
         self._made.clear()
 
     def _new_slot(self, value: Any = None) -> int:
@@ -170,9 +193,8 @@ class _Program:
         made = [call.result] if is_one else call.result
         results = [self._new_slot() for _ in made]
         self._slots |= {id(item): slot for item, slot in zip(made, results, strict=True) if item is not None}
-        self._steps.append(
-            _Step(call.operator, arguments, call.keywords, fills, results[0] if is_one else results)
-        )
+        writes, filled = call.operator._schema.is_mutable, results[0] if is_one else results
+        self._steps.append(_Step(_quickest(call), arguments, call.keywords, fills, filled, writes))
 
     def _drop_what_is_never_read(self) -> None:
         """And free each tensor after its last use, while its memory is still in the cache."""
@@ -182,7 +204,7 @@ class _Program:
 
         needed, kept = set(self._outputs), []
         for step in reversed(self._steps):
-            if step.operator._schema.is_mutable or not needed.isdisjoint(listed(step.results)):
+            if step.writes or not needed.isdisjoint(listed(step.results)):
                 read = {slot for _, slots in step.fills for slot in listed(slots)}
                 step.spent = list(read - needed)
                 needed |= read
