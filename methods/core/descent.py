@@ -80,9 +80,15 @@ class Descent(lightning.LightningModule):
             trainer.fit(self, train_dataloaders=[0])
         # Lightning leaves the module on the CPU.
         self.method.to(device).zero_grad()
+        # It and Lightning's trainer refer to each other, which would keep the rows until a collection.
+        del self._models, self._on_leave
 
     def configure_optimizers(self) -> torch.optim.Optimizer | None:
         return self._models.make_optimizer() if isinstance(self._models, Solo) else None
+
+    def on_train_start(self) -> None:
+        for learner in self._models.learners:
+            learner.start_clock()
 
     def _snapshot(self, learner: Learner) -> Snapshot:
         done = self._epoch * learner.batches + min(self._step, learner.batches)

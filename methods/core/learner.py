@@ -23,6 +23,12 @@ from methods.core.stage import BaseStage
 _EPOCHS_TO_JUDGE = 4
 
 
+def deadline_for(share: float, deadline: float) -> float:
+    """When this `share` of the time until `deadline` is over."""
+    now = time.time()
+    return now + (deadline - now) * share
+
+
 @dataclass(eq=False)
 class Learner:
     """All that decides how it trains is here, so its companions in a cohort change nothing but rounding.
@@ -65,7 +71,6 @@ class Learner:
             self.loss = torch.autocast(self.device.type, torch.bfloat16)(stage.loss_of)
         # The epoch and the step at which it starts.
         self.start = (0, 0)
-        self._began = time.time()
         if self.saved:
             self._resume(self.saved)
 
@@ -110,6 +115,14 @@ class Learner:
         self.history.record(f"{self.stage.name}_loss", loss)
         if not math.isfinite(loss):
             self.verdict = Diverged(f"the loss became {loss} in epoch {self.history.epochs}; try a lower lr")
+
+    def share_time(self, share: float) -> None:
+        """Leave the rest of the time to models that train after this one."""
+        self.deadline = deadline_for(share, self.deadline)
+
+    def start_clock(self) -> None:
+        """At its first step. The time that it waited for others says nothing of its pace."""
+        self._began = time.time()
 
     def keep_time(self, epochs: int, agree: Callable[[float], float]) -> None:
         """Shorten the stage, if at its pace so far it would pass the deadline."""

@@ -1,6 +1,5 @@
 """What a method's `fit` trains with."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +15,7 @@ from methods.core.checkpoints import (
     global_generator,
     restore_generator,
 )
-from methods.core.learner import Learner
+from methods.core.learner import Learner, deadline_for
 from methods.core.monitor import Monitor
 from methods.core.plan import History, TrialPlan, default_epochs
 from methods.core.rows import Rows, TrialData
@@ -98,7 +97,7 @@ class Trainer:
         if stage.predict:
             monitor = Monitor(method, stage, data, plan, history, device, self._thresholds, self.epochs)
         # A stage has its epochs' share of the time that is left.
-        deadline = time.time() + (plan.deadline - time.time()) * min(stage.epochs / self.epochs_left, 1)
+        deadline = deadline_for(min(stage.epochs / self.epochs_left, 1), plan.deadline)
         learner = Learner(
             method, stage, data, device, seed, plan.precision, history, monitor, save_if_due, saved, deadline
         )

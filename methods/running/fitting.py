@@ -2,7 +2,6 @@
 
 import os
 import socket
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import torch
 
 from methods.core.checkpoints import Checkpoints
 from methods.core.encoding import fit_encoding
-from methods.core.learner import Learner
+from methods.core.learner import Learner, deadline_for
 from methods.core.method import Method, State
 from methods.core.metrics import as_loss, summarise
 from methods.core.plan import Diverged, FittedState, Outcome, Pruned, TrialPlan, default_epochs
@@ -94,13 +93,12 @@ class Trial:
         data: TrialData,
         device: torch.device,
         lightning_options: Callable[[], dict[str, Any]],
+        time_share: float,
         meet: Callable[[Learner], None] | None = None,
     ) -> Trainer:
         """`data` is the whole trial's, so every fold has the same epochs."""
         epochs = self.plan.epochs or default_epochs(len(data.train), data.images is not None)
-        # A fold that trains alone shares the time with those that follow it.
-        in_turn = 1 if meet else data.model_count - len(self.checkpoints.finished_folds)
-        deadline = time.time() + (self.plan.deadline - time.time()) / in_turn
+        deadline = deadline_for(time_share, self.plan.deadline)
         plan = replace(self.plan, seed=self._seed(fold), epochs=epochs, deadline=deadline)
         thresholds = dict if fold else self.latest_thresholds
         trainer = Trainer(

@@ -181,4 +181,7 @@ def _next_cohort(waiting: dict[Learner, Fit]) -> dict[Learner, Template]:
         if fit.trainer.stages == earliest:
             template = Template(learner.method)
             cohorts[cohort_key(learner, template) if learner.batchable else learner][learner] = template
-    return next(iter(cohorts.values()))
+    chosen = next(iter(cohorts.values()))
+    for learner in chosen:
+        learner.share_time(len(chosen) / sum(map(len, cohorts.values())))
+    return chosen

@@ -13,6 +13,7 @@ from methods.core.method import Method
 from methods.core.plan import Outcome, TrialPlan
 from methods.core.room import MOST_CELLS, most_models
 from methods.core.rows import TrialData
+from methods.core.training import Trainer
 from methods.running.fitting import Fold, Trial, fit
 from methods.running.meeting import Fit, meet
 from methods.running.validation import CalibratedValidation, RawValidation
@@ -83,10 +84,16 @@ class _Run:
         for trial in self._open:
             trial.checkpoints.take_share(counts[trial] / max(1, len(trials)))
 
+    def _trainer_of(self, model: _Model, at_once: int) -> Callable[..., Trainer]:
+        """The models that train `at_once` share the time until the deadline with all that follow them."""
+        left = sum(self._fold_count - len(trial.checkpoints.finished_folds) for trial in self._open)
+        setting = self._data, self._device, self._lightning_options
+        return partial(model.trial.trainer, model.fold.number, *setting, at_once / left)
+
     def _fit_alone(self, model: _Model) -> None:
         trial, fold = model
         self._attend([trial])
-        trainer = trial.trainer(fold.number, self._data, self._device, self._lightning_options)
+        trainer = self._trainer_of(model, 1)()
         try:
             result = fit(self._method_class, trial.config, fold.fitted, trainer)
         except Exception as error:
@@ -99,10 +106,10 @@ class _Run:
     def _fit_together(self, models: list[_Model]) -> None:
         fits = {
             Fit(
-                partial(trial.trainer, fold.number, self._data, self._device, self._lightning_options),
-                partial(fit, self._method_class, trial.config, fold.fitted),
-            ): _Model(trial, fold)
-            for trial, fold in models
+                self._trainer_of(model, len(models)),
+                partial(fit, self._method_class, model.trial.config, model.fold.fitted),
+            ): model
+            for model in models
         }
 
         def on_end(ended: Fit) -> None:

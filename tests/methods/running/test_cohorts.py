@@ -11,11 +11,12 @@ import pytest
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from methods import toolkit as uq
-from methods.core import checkpoints, cohort, solo
+from methods.core import checkpoints, cohort, learner, solo
 from methods.core.checkpoints import Checkpoints
 from methods.core.plan import TrialPlan
 from methods.core.testing import CPU, MethodContract, method_class
 from methods.mve import Mve
+from methods.running import meeting
 from methods.running import trial as running
 from methods.running.fitting import Trial
 from methods.running.trial import run_cohort, run_trial
@@ -73,7 +74,8 @@ def assert_as_alone(method, trials, data, monkeypatch):
 @pytest.mark.parametrize("name", BATCHABLE)
 def test_a_trial_in_a_cohort_reaches_what_it_reaches_alone(name, sizes, monkeypatch):
     monkeypatch.setattr(running._Run, "_fit_alone", lambda *_: pytest.fail("the cohort broke up"))
-    trials = trials_of(name, 2)
+    burn_in = {"burn_in": 0.25} if "burn_in" in all_methods()[name].config.model_fields else {}
+    trials = trials_of(name, 2, **burn_in)
     run_cohort(method_class(name), trials, SMALL, CPU)
     monkeypatch.undo()
     assert max(sizes) == 2
@@ -131,6 +133,22 @@ def test_the_trials_seconds_add_up_to_the_cohorts(monkeypatch):
     trials[1].plan = replace(trials[1].plan, epochs=2)
     run_cohort(Mve, trials, SMALL, CPU)
     assert [trial.outcome.seconds for trial in trials] == [3, 1]
+
+
+@pytest.mark.parametrize(("room", "alike"), [(6, True), (2, True), (1, True), (6, False)])
+def test_models_that_train_in_turn_share_the_time_until_the_deadline(room, alike, monkeypatch):
+    """Each model's epoch takes a second, so there is time for five each."""
+    epochs, shuffle = [], learner.Learner.shuffle
+    monkeypatch.setattr(learner, "time", SimpleNamespace(time=epochs.__len__))
+    monkeypatch.setattr(learner.Learner, "shuffle", lambda self: epochs.append(self) or shuffle(self))
+    monkeypatch.setattr(running, "most_models", lambda *_: room)
+    if not alike:
+        monkeypatch.setattr(meeting, "cohort_key", lambda each, _: len(each.data.train))
+    trials = trials_of("mve", 2, epochs=50, burn_in=0, batch_size=999)
+    for trial in trials:
+        trial.plan = replace(trial.plan, deadline=30.5)
+    run_cohort(Mve, trials, UNEVEN, CPU)
+    assert [epochs.count(each) for each in set(epochs)] == [5] * 6
 
 
 def test_a_trial_goes_on_alone_from_its_checkpoint_in_a_cohort(monkeypatch):

@@ -74,8 +74,7 @@ def test_a_time_budget_cuts_trials_short_and_is_not_spent_twice(inline_sweep, wi
             return began + next(looks)
 
     for module in (
-        "sweep.planning.plan", "sweep.tuning.deadline", "methods.running.fitting",
-        "methods.core.training", "methods.core.learner", "methods.boosting",
+        "sweep.planning.plan", "sweep.tuning.deadline", "methods.core.learner", "methods.boosting",
     ):  # fmt: skip
         monkeypatch.setattr(f"{module}.time", Clock)
     flags = {"method": "auto", "trials": None, "time_budget": "200s", "epochs": 5000}
