@@ -90,5 +90,6 @@ def _import_spaces() -> None:
 
 def all_methods() -> dict[str, Entry]:
     _import_spaces()
-    ordered = sorted(_entries.values(), key=lambda entry: (get_args(Family).index(entry.family), entry.name))
+    families = get_args(Family)
+    ordered = sorted(_entries.values(), key=lambda entry: (families.index(entry.family), entry.name))
     return {entry.name: entry for entry in ordered}

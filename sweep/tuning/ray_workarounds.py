@@ -185,6 +185,8 @@ class TuneControl:
             _wrapped(f"{_CONTROLLER}._maybe_reuse_cached_actor", _reuse_unless_starting),
             _wrapped(f"{_CONTROLLER}.on_step_end", self._end_step),
             _wrapped("ray.tune.utils.object_cache._ObjectCache.cache_object", _keep_freed_actor),
+            # Tune's last snapshot would pickle every trial, for a `Tuner.restore` that we never call.
+            _patched(f"{_CONTROLLER}._get_trial_checkpoints", lambda controller: {}),
         ):
             yield
 

@@ -5,13 +5,15 @@ import contextlib
 import math
 import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
+from scipy import special
 
 from search_spaces.portfolio import portfolio
 from search_spaces.space import Choices, Search, Shape
@@ -27,6 +29,9 @@ _ATTEMPTS = 60
 _MOVED_SHARE, _FREE_EVERY = 0.35, 4
 # TPE's cost grows with its history, so a long one is cut to its best and its latest trials.
 _MOST_HISTORY, _KEPT_BEST, _KEPT_LATEST = 150, 25, 75
+# In a long search one more result tells TPE little, so a fit serves one more trial for each so many results.
+_RESULTS_PER_SPARE, _MOST_SPARES = 25, 3
+_CANDIDATES = 24
 
 
 def _distribution(search: Search) -> BaseDistribution:
@@ -37,19 +42,59 @@ def _distribution(search: Search) -> BaseDistribution:
     return FloatDistribution(search.low, search.high, log=search.log)
 
 
-class _Tpe(optuna.samplers.TPESampler):
-    """It is told the space. To infer that from every trial would take half of each suggestion's time."""
+@contextlib.contextmanager
+def _scipys_normal_cdf() -> Iterator[None]:
+    """Optuna's own loops in Python, which is half of TPE's time. If it has moved, nothing is patched."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(ImportError, AttributeError):
+            functions = {"_ndtr": special.ndtr, "_log_ndtr": special.log_ndtr}
+            stack.enter_context(mock.patch.multiple("optuna.samplers._tpe._truncnorm", **functions))
+        yield
 
-    def __init__(self, space: dict[str, BaseDistribution], **options: Any) -> None:
-        super().__init__(**options)
+
+class _Distributions(dict[str, BaseDistribution]):
+    """Optuna copies each trial that it is given, and these never change."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Distributions":
+        return _Distributions(self)
+
+
+class _Tpe(optuna.samplers.TPESampler):
+    """It is told the space. To infer that from every trial would take half of each suggestion's time.
+
+    Attributes:
+        spares: After a suggestion, more from the same fit. Each is the best of candidates of its own.
+    """
+
+    def __init__(self, space: dict[str, BaseDistribution], seed: int, spare_count: int) -> None:
+        super().__init__(
+            seed=seed,
+            n_startup_trials=_RANDOM_TRIALS,
+            n_ei_candidates=_CANDIDATES * (1 + spare_count),
+            multivariate=True,
+            # It keeps trials that run side by side apart.
+            constant_liar=True,
+        )
         self._space = dict(sorted(space.items()))
+        self.spares: list[dict[str, Any]] = []
+
+    def _compute_acquisition_func(self, samples: dict[str, np.ndarray], *fits: Any) -> np.ndarray:  # type: ignore[override]
+        values = super()._compute_acquisition_func(samples, *fits)
+        for start in range(_CANDIDATES, len(values), _CANDIDATES):
+            own = values[start : start + _CANDIDATES]
+            best = start + own.argmax()
+            self.spares.append(
+                {name: self._space[name].to_external_repr(float(samples[name][best])) for name in samples}
+            )
+            own[:] = -np.inf
+        return values
 
     def infer_relative_search_space(self, study: Any, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         return dict(self._space)
 
 
 class MethodSearch:
-    """It holds nothing that replaying the method's finished trials does not rebuild.
+    """Replaying the method's finished trials rebuilds all that it has learnt.
 
     Args:
         at_random: Neither the portfolio nor TPE.
@@ -79,9 +124,10 @@ class MethodSearch:
         searched = {name: space.searches[name] for name in self._distributions}
         self._costs = CostModel(searched) if weighs_cost and not at_random else None
         self._starts: list[dict[str, Any]] = []
+        self._spares: list[dict[str, Any]] = []
         for config in map(space.near_first_trial, [] if at_random else portfolio(space.entry)):
             is_new = config not in (space.first_trial(), *self._starts, *begun)
-            if is_new and space.constraint_violation(config, shape) is None:
+            if is_new and self._is_allowed(config):
                 self._starts.append(config)
 
     def _begin_study(self, history: list[FrozenTrial]) -> None:
@@ -107,30 +153,44 @@ class MethodSearch:
 
     def suggest(self, number: int, shape: dict[str, Any] | None = None) -> dict[str, Any]:
         """With a `shape`, the trial joins a cohort."""
-        for config in self._starts if number else ():
-            if shape is None or self.shape_of(config) == shape:
-                self._starts.remove(config)
-                return config
+        for waiting in (self._starts, self._spares) if number else ():
+            for config in waiting:
+                if shape is None or self.shape_of(config) == shape:
+                    waiting.remove(config)
+                    return config
         defaults = self._space.first_trial()
         for attempt in range(_ATTEMPTS if number else 0):
             # One seed for the whole study would repeat the first configurations after a resume.
             rng = np.random.default_rng(
                 [self._seed, zlib.crc32(self._space.entry.name.encode()), number, attempt]
             )
-            with warnings.catch_warnings(action="ignore"):
-                self._study.sampler = optuna.samplers.PartialFixedSampler(
-                    self._held(number, rng, shape or {}), self._sampler(int(rng.integers(2**32)), attempt)
-                )
+            held = self._held(number, rng, shape or {})
+            sampler = self._sampler(int(rng.integers(2**32)), attempt)
+            with warnings.catch_warnings(action="ignore"), _scipys_normal_cdf():
+                self._study.sampler = optuna.samplers.PartialFixedSampler(held, sampler)
                 asked = self._study.ask(self._distributions)
             config = defaults | asked.params
             is_wanted = (
                 attempt >= _ATTEMPTS // 6 or not self._distributions or self._is_worth_trying(config, rng)
             )
-            if is_wanted and self._space.constraint_violation(config, self._shape) is None:
+            if is_wanted and self._is_allowed(config):
                 self._asked[number] = asked
+                self._keep_spares(config, getattr(sampler, "spares", []), rng)
                 return config
             self._study.tell(asked, state=TrialState.FAIL)
         return defaults
+
+    def _is_allowed(self, config: dict[str, Any]) -> bool:
+        return self._space.constraint_violation(config, self._shape) is None
+
+    def _keep_spares(
+        self, config: dict[str, Any], changes: list[dict[str, Any]], rng: np.random.Generator
+    ) -> None:
+        self._spares = []
+        for spare in (config | change for change in changes):
+            is_new = spare not in (config, *self._spares)
+            if is_new and self._is_worth_trying(spare, rng) and self._is_allowed(spare):
+                self._spares.append(spare)
 
     def _is_worth_trying(self, config: dict[str, Any], rng: np.random.Generator) -> bool:
         """Under a time budget, one that takes k times as long as the best passes with a chance of 1/k."""
@@ -143,7 +203,8 @@ class MethodSearch:
 
         A point that moves ten of them at once nearly always gets one badly wrong.
         """
-        if self._at_random or len(self._metrics) > 1 or number % _FREE_EVERY == 0:
+        fit_number = number // (1 + self._spare_count)
+        if self._at_random or len(self._metrics) > 1 or fit_number % _FREE_EVERY == 0:
             return shape
         names = rng.permutation([name for name in self._distributions if name not in shape]).tolist()
         moved = max(2, round(_MOVED_SHARE * len(names)))
@@ -154,14 +215,11 @@ class MethodSearch:
         # TPE keeps proposing near its favourite, so after a few violated constraints we look elsewhere.
         if self._at_random or attempt >= _ATTEMPTS // 6:
             return optuna.samplers.RandomSampler(seed)
-        # The constant liar keeps trials that run side by side apart.
-        return _Tpe(
-            self._distributions,
-            seed=seed,
-            n_startup_trials=_RANDOM_TRIALS,
-            multivariate=True,
-            constant_liar=True,
-        )
+        return _Tpe(self._distributions, seed, self._spare_count)
+
+    @property
+    def _spare_count(self) -> int:
+        return min(len(self._history) // _RESULTS_PER_SPARE, _MOST_SPARES)
 
     def observe(self, trial: Trial) -> None:
         for key, score in trial.checkpoints.items():
@@ -175,6 +233,8 @@ class MethodSearch:
         result: dict[str, Any] = {"values": objective_losses(trial.val, self._metrics)}
         if trial.state == "complete" and result["values"][0] < self._best_loss:
             self._best_config, self._best_loss = trial.config, result["values"][0]
+            # They lie around the former best.
+            self._spares = []
         if trial.state != "complete":
             # Pruned trials rank by how far they came, and failed ones below them all.
             reached = dict(enumerate(trial.checkpoints.values())) if trial.state == "pruned" else {}
@@ -186,6 +246,7 @@ class MethodSearch:
         # A trial from a release with other ranges still counts, but cannot guide the search.
         with contextlib.suppress(ValueError):
             seen = optuna.trial.create_trial(params=params, distributions=self._distributions, **result)
+            seen.distributions = _Distributions(seen.distributions)
             self._study.add_trial(seen)
             self._history.append(seen)
         if len(self._history) > _MOST_HISTORY:

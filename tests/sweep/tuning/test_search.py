@@ -1,6 +1,7 @@
 """The search, on a made-up score that costs nothing."""
 
 import numpy as np
+from optuna.trial import TrialState
 
 from search_spaces.catalog import all_methods
 from search_spaces.portfolio import portfolio
@@ -31,6 +32,19 @@ def test_the_search_beats_random_points_and_the_defaults():
         for random in (False, True)
     )
     assert guided < 0.6 * min(at_random, score(all_methods()["mve"].config().model_dump()))
+
+
+def test_one_fit_serves_several_trials_of_a_long_search_until_the_best_changes():
+    search, configs = searched(80, 0)
+    assert len({str(config) for config in configs[40:]}) == 40
+    assert np.median([score(config) for config in configs[40:]]) < 0.5 * np.median(
+        [score(config) for config in searched(40, 0, at_random=True)[1]]
+    )
+    assert len(search._study.get_trials(states=[TrialState.FAIL])) < 65
+    while not search._spares:
+        search.suggest(len(search._study.trials))
+    search.observe(Trial("mve", 999, 0, configs[0], 0, "complete", val={"crps": -1.0}))
+    assert not search._spares
 
 
 def test_a_long_search_keeps_a_bounded_history_that_holds_its_best_trial():
