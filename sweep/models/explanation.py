@@ -10,6 +10,7 @@ from methods.core.metrics import Column
 from methods.core.predictive.base import Predictive
 from methods.core.rows import Rows
 from search_spaces.catalog import all_methods
+from search_spaces.likelihoods import ON_THE_REAL_LINE
 from sweep.common.errors import InputError
 from sweep.data.encode import Categorical
 from sweep.data.reference import MOST_TYPICAL_ROWS
@@ -35,6 +36,9 @@ def _microseconds(saved: SavedModel, noise: NoisePlan) -> float:
         config = entry.config(**part.config)
         passes = getattr(config, "test_samples", 1) * getattr(config, "steps", 1)
         total += 10 + passes * (1 + sum(array.nbytes for array in state.values()) / 25_000)
+        if getattr(config, "likelihood", "gaussian") not in ON_THE_REAL_LINE:
+            # Its quantiles come from a table of each component's cdf.
+            total += 30 + 15 * passes * getattr(config, "ensemble_size", getattr(config, "members", 1))
         if hasattr(config, "kernel") and not hasattr(config, "inducing_points"):
             rows = min(part.shape.rows, getattr(config, "kernel_rows", part.shape.rows))
             total += rows / 20 + rows**2 / 20_000
