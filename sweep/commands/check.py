@@ -1,7 +1,6 @@
 """`uqsweep check`."""
 
 import json
-import warnings
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -56,11 +55,8 @@ def check(
     from sweep.models.model import Model
 
     screen = Screen(keep_stdout_clean=as_json)
-    with warnings.catch_warnings(record=True) as caught:
+    with screen.passing_on(table.notes):
         found = Model(saved).check(table, level, group=group, time=time)
-    screen.pass_on(caught)
-    for note in table.notes:
-        screen.say(note)
     if as_json:
         print(json.dumps(found, indent=2))
     else:

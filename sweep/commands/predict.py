@@ -1,6 +1,5 @@
 """`uqsweep predict`."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
@@ -106,11 +105,8 @@ def predict(
             caught[:] = {(item.category, str(item.message)): item for item in caught}.values()
             yield side_by_side(chunk.cells, predictions)
 
-    with warnings.catch_warnings(record=True) as caught:
+    with screen.passing_on(first.notes) as caught:
         write_table(predicted_chunks(), destination, like=first)
-    screen.pass_on(caught)
-    for note in first.notes:
-        screen.say(note)
     what = ", and of ".join(f"{saved.target} by {saved.method}" for saved in each_saved)
     screen.show(f"Wrote {counts['rows']:,} predictions of {what} to {output}.")
     outside = counts["outside"]

@@ -1,6 +1,5 @@
 """`uqsweep recalibrate`."""
 
-import warnings
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -50,9 +49,6 @@ def recalibrate(
     from sweep.models.model import Model
 
     screen = Screen()
-    with warnings.catch_warnings(record=True) as caught:
+    with screen.passing_on(table.notes):
         Model(saved).recalibrate(table, out, calibrate_by=calibrate_by, group=group, time=time)
-    screen.pass_on(caught)
-    for note in table.notes:
-        screen.say(note)
     screen.show(f"Saved {saved.method}, calibrated on {len(numbers):,} rows, in {out}.")

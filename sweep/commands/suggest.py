@@ -1,6 +1,5 @@
 """`uqsweep suggest`."""
 
-import warnings
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
@@ -54,10 +53,6 @@ def suggest(
     from sweep.models.model import Model
 
     screen = Screen(keep_stdout_clean=is_standard_output(destination))
-    with warnings.catch_warnings(record=True) as caught:
-        chosen = Model(saved).suggest(table, goal, count)
-    write_table(chosen, destination, like=table)
-    screen.pass_on(caught)
-    for note in table.notes:
-        screen.say(note)
+    with screen.passing_on(table.notes):
+        write_table(Model(saved).suggest(table, goal, count), destination, like=table)
     screen.show(f"Wrote {count:,} of {len(table):,} candidates to {output}, best first.")

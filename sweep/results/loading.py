@@ -66,6 +66,13 @@ def _folder_in_sweep(path: Path, method: str | None) -> Path:
     if name == REFIT:
         return _refit_folder(ledger)
     if name not in available:
+        # Here, so that a served model does not require what planning a study does.
+        from sweep.planning.study_file import folder_name
+
+        # A study's label, as its folder spells it.
+        if folder_name(method or name) in available:
+            name = folder_name(method or name)
+    if name not in available:
         raise InputError(f"The sweep in {path} has no model of {method!r}. {suggest(name, available)}")
     is_recalibrated = ledger.settings.get("conformal") or ledger.settings.get("calibrate-by")
     if is_recalibrated and not ledger.methods[name].is_scored:

@@ -1,9 +1,10 @@
 """Results go to standard output, and everything else to standard error. Users' text is never markup."""
 
+import contextlib
 import copy
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
 from rich import box
@@ -51,9 +52,15 @@ class Screen:
     def warn(self, text: str) -> None:
         self.notices.print(f"warning: {redact(self.subject + text)}", style="yellow", soft_wrap=True)
 
-    def pass_on(self, caught: Iterable[warnings.WarningMessage]) -> None:
+    @contextlib.contextmanager
+    def passing_on(self, notes: list[str]) -> Iterator[list[warnings.WarningMessage]]:
+        """After the block, tell what a method warned of, and a table's `notes` as they then are."""
+        with warnings.catch_warnings(record=True) as caught:
+            yield caught
         for message in told_to_user(caught):
             self.warn(message)
+        for note in notes:
+            self.say(note)
 
     def table(
         self,

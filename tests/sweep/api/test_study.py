@@ -106,6 +106,7 @@ def test_a_study_grows_and_its_failures_and_skips_spare_the_rest(inline_sweep, m
     assert set(results["error"].dropna()) == {"RuntimeError: boom"}
     assert results["test_crps"][4] == pytest.approx(results["test_raw_crps"][0])
     assert "\nfirst,'=A|b & c_," in Path("out/results.csv").read_text()
+    assert sweep.load_model("out/first/seed-0", "=A|b & c_").target == "y"
     assert r"| =A\|b &amp; c\_ |" in Path("out/table.md").read_text()
     assert r"& =A\textbar{}b \& c\_ &" in Path("out/table.tex").read_text()
 
