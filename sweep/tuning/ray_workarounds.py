@@ -55,11 +55,14 @@ def private_start(folder: Path, launcher: Sequence[str] = ()) -> Iterator[dict[s
             command = [*map(changed, command), *added]
         return original(command, *rest, **keywords)
 
+    unpatched = contextlib.nullcontext()
     with (
         _wrapped("ray._private.services.start_ray_process", start),
         _patched("ray._private.node.Node.start_monitor", lambda node: None),
         _patched("ray._private.node.Node.start_log_monitor", lambda node: None),
         _patched("ray._private.node.Node.start_api_server", lambda *args, **kwargs: None),
+        # Ray would import a web server, only to choose the flags of the agent that we replace.
+        _patched("ray._private.utils.get_dashboard_dependency_error", ImportError) if launcher else unpatched,
         _patched("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
     ):
         # Ray opens its folder to all users, so it gets one inside ours.
