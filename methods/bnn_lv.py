@@ -10,7 +10,7 @@ import math
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from methods.core.batch import Batch, Inputs
@@ -68,18 +68,20 @@ class BnnLv(LikelihoodNetwork[BnnLvConfig]):
     def __init__(self, config: BnnLvConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed)
         self.network = LatentNetwork(config, shape, self.output.width, config.latent_size)
+        # A buffer, so that each model of a cohort has its own.
+        self.held_std: Tensor = nn.Buffer(torch.ones(()), persistent=False)
 
-    def loss(self, batch: Batch, noise: Noise, held_std: Tensor | None = None) -> Loss:
+    def loss(self, batch: Batch, noise: Noise, holds_noise: bool = False) -> Loss:
         config, draws = self.config, self.config.latent_samples
         inputs = self.network.join(batch, stratified_normal(noise, draws, config.latent_size)).flatten(0, 1)
         outputs = self.network.from_features(inputs, _RepeatedRows(noise, draws), config.train_samples)
         # [weight samples, draws of z, rows, outputs]
         outputs = outputs.unflatten(1, (draws, -1))
-        if held_std is None:
-            given_z = self.output.nll(outputs, batch)
-        else:
-            std = held_std if batch.y_std is None else held_std.hypot(batch.y_std)
+        if holds_noise:
+            std = self.held_std if batch.y_std is None else self.held_std.hypot(batch.y_std)
             given_z = gaussian_nll(outputs[..., 0], std, batch.y)
+        else:
+            given_z = self.output.nll(outputs, batch)
         nll = math.log(draws) - (-given_z).logsumexp(1)
         return Loss(alpha_energy(nll, config.alpha), self.network.penalty(self.shape.rows))
 
@@ -94,7 +96,8 @@ class BnnLv(LikelihoodNetwork[BnnLvConfig]):
         with torch.no_grad():
             # The burn-in has matched the output noise to the residuals.
             _, stds = self.output(self.network(some))
-        loss = partial(self.loss, held_std=_HELD_NOISE * stds.mean())
+        self.held_std.copy_(_HELD_NOISE * stds.mean())
+        loss = partial(self.loss, holds_noise=True)
         epochs = int(_HELD_EPOCHS * trainer.epochs)
         trainer.run(self, data, BatchStage("latent", loss, self.config, epochs, cool_down=False))
         self.output.get_parameter("offset").detach().add_(math.log(_HELD_NOISE))

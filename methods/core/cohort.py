@@ -28,6 +28,8 @@ from methods.core.template import Place, Template
 
 # Rows at once, over all models. More would fall out of a CPU's cache.
 _VALIDATED_ON_A_CPU, _VALIDATED_ON_A_GPU = 2048, 1 << 16
+# By how much a model's loss may differ between a cohort and alone.
+_ROUNDING, _ROUNDING_IN_BF16 = 1e-4, 0.03
 
 
 def _trained_places(learner: Learner, template: Template) -> dict[Place, int]:
@@ -78,6 +80,7 @@ class Cohort:
         self._draw_noise_tables()
         self._validation = _Validation(learners) if first.monitor else None
         self._arrange()
+        self._check_losses()
 
     def _gather_differences(self) -> None:
         """What all models agree on stays as the first one has it."""
@@ -156,22 +159,43 @@ class Cohort:
                 self._hand_over_weights(at)
                 learner.after_step(epoch, step)
 
-    def _losses_and_gradients(self, row_numbers: Tensor, *given: Tensor) -> list[Tensor | None]:
+    def _inputs(self, row_numbers: Tensor, given: Sequence[Tensor]) -> dict[Any, Tensor]:
         """Of the first models. They are `given` a stretch of noise for each draw, and then any mask."""
-        count, first, draws = len(row_numbers), self.learners[0], len(self._noise_tables)
-        rows = self._rows.take(row_numbers + self._first_rows[:count])
-        fields = replace(rows, row_numbers=row_numbers).fields()
-        inputs: dict[Any, Tensor] = {**fields, **dict(enumerate(given[:draws]))}
+        draws = len(self._noise_tables)
+        rows = self._rows.take(row_numbers + self._first_rows[: len(row_numbers)])
+        inputs: dict[Any, Tensor] = {**replace(rows, row_numbers=row_numbers).fields()}
+        inputs.update(enumerate(given[:draws]))
         if len(given) > draws:
-            inputs["mask"] = given[-1] * fields["weight"] if "weight" in fields else given[-1]
+            inputs["mask"] = given[-1] if rows.weight is None else given[-1] * rows.weight
+        return inputs
 
-        def loss(own: dict[Any, Tensor]) -> Tensor:
-            batch = Batch(**{name: own[name] for name in fields})
-            noise = StretchNoise([own[number] for number in range(draws)], row_numbers.shape[-1])
-            return average(first.loss(batch, noise), own.get("mask", batch.weight))
+    def _loss(self, learner: Learner, own: dict[Any, Tensor]) -> Tensor:
+        """On one model's part of the `_inputs`."""
+        batch = Batch(**{name: own[name] for name in (*self._rows.fields(), "row_numbers")})
+        noise = StretchNoise([own[number] for number in range(len(self._noise_tables))], len(batch))
+        return average(learner.loss(batch, noise), own.get("mask", batch.weight))
 
+    @torch.no_grad()
+    def _check_losses(self) -> None:
+        """A number that the first model's loss holds in a closure or a list would serve all models."""
+        first, fewest = self.learners[0], min(len(learner.data.train) for learner in self.learners)
+        inputs = self._inputs(self._steps[0].positions % fewest, self._noise_tables)
+        weights = self._optimizer.parts(self._weights)
+        together = self._each(partial(self._loss, first), weights, slice(None), inputs)
+        alone = [
+            self._loss(learner, {name: values[at] for name, values in inputs.items()})
+            for at, learner in enumerate(self.learners)
+        ]
+        rounding = _ROUNDING_IN_BF16 if first.precision == "bf16" else _ROUNDING
+        if not torch.isclose(together, torch.stack(alone), rounding, rounding, equal_nan=True).cpu().all():
+            raise RuntimeError("the loss holds on to a number, in place of reading it from its module")
+
+    def _losses_and_gradients(self, row_numbers: Tensor, *given: Tensor) -> list[Tensor | None]:
+        count, first = len(row_numbers), self.learners[0]
         leaves = [part.detach().requires_grad_() for part in self._optimizer.parts(self._weights[:count])]
-        losses = self._each(loss, leaves, slice(count), inputs)
+        losses = self._each(
+            partial(self._loss, first), leaves, slice(count), self._inputs(row_numbers, given)
+        )
         # Times the members makes it their sum, so that each gets the gradient it would get alone.
         factors = torch.full(losses.shape, first.members, dtype=losses.dtype, device=self._device)
         gradients = torch.autograd.grad(losses, [*leaves, *first.trained], factors, allow_unused=True)

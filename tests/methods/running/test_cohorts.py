@@ -75,7 +75,8 @@ def assert_as_alone(method, trials, data, monkeypatch):
 def test_a_trial_in_a_cohort_reaches_what_it_reaches_alone(name, sizes, monkeypatch):
     monkeypatch.setattr(running._Run, "_fit_alone", lambda *_: pytest.fail("the cohort broke up"))
     burn_in = {"burn_in": 0.25} if "burn_in" in all_methods()[name].config.model_fields else {}
-    trials = trials_of(name, 2, **burn_in)
+    # With fewer, one of bnn_lv's stages has no epoch.
+    trials = trials_of(name, 2, epochs=10 if name == "bnn_lv" else 4, **burn_in)
     run_cohort(method_class(name), trials, SMALL, CPU)
     monkeypatch.undo()
     assert max(sizes) == 2
@@ -191,7 +192,14 @@ class HoldingOn(PlainLoss):
         return super().loss(x, y, noise) + self.held[0].sum()
 
 
-@pytest.mark.parametrize("method", [Branching, HoldingOn])
+class ClosingOver(PlainLoss):
+    def fit(self, data, trainer):
+        factor = 1 + self.seed
+        stage = uq.Stage("train", lambda *rows: factor * self.loss(*rows), self.config, trainer.epochs)
+        trainer.run(self, data, stage)
+
+
+@pytest.mark.parametrize("method", [Branching, HoldingOn, ClosingOver])
 def test_a_loss_that_cannot_be_batched_trains_alone(method, sizes, monkeypatch):
     assert_as_alone(method, trials_of("mve", 2), SMALL, monkeypatch)
     assert not sizes
