@@ -4,11 +4,8 @@ A folder holds NAME.csv (features, then `y`) and NAME.test-rows.txt (a line of r
 """
 
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
-
-import sweep
 
 SETS = ("concrete", "energy", "kin8nm", "naval", "power", "wine", "yacht")
 
@@ -19,11 +16,3 @@ def split_table(folder: Path, name: str, split: int) -> pd.DataFrame:
     table["split"] = "train"
     table.loc[[int(row) for row in test_rows], "split"] = "test"
     return table
-
-
-def run_split(table: pd.DataFrame, out: Path, **flags: Any) -> dict[str, Any]:
-    """A finished sweep in `out` is read back, so a benchmark can be stopped and continued."""
-    store = f"sqlite:///{out.parent}/mlflow.db"
-    return sweep.run(
-        data=table, target="y", split_column="split", out=out, tracking_uri=store, **flags
-    ).summary

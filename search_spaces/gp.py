@@ -20,10 +20,10 @@ class GpConfig(LikelihoodConfig, KernelConfig):
         "For a positive target a sweep also tries lognormal, which is the same process on its logarithm.",
     )
     lr: float = tunable(0.2, Range(0.05, 0.4, log=True), "Peak rate of Adam, on log hyperparameters.", gt=0)
-    encoding: Literal["raw", "ranks"] = tunable(
+    encoding: Literal["raw", "ranks", "whitened"] = tunable(
         "raw",
-        Choices("raw", "ranks"),
-        "The inputs as they are, or numbers as normal scores beside each label's effect.",
+        Choices("raw", "ranks", "whitened"),
+        "The inputs as they are, with numbers as normal scores, or as their leading principal components.",
     )
     max_epochs: int | None = tunable(
         None,

@@ -13,7 +13,7 @@ APPENDIX = "arXiv 2404.08325, appendix"
 
 InputStd = Literal["ignored", "optional", "required"]
 FunctionClass = Literal["linear", "kernel", "trees", "any"]
-ENCODINGS = ("raw", "piecewise", "ranks", "native")
+ENCODINGS = ("raw", "piecewise", "ranks", "whitened", "native")
 # Of the encoding piecewise: for one column, and for all if that leaves each the fewest.
 MOST_RAMPS_EACH, MOST_RAMPS, FEWEST_RAMPS_EACH = 16, 512, 2
 

@@ -25,6 +25,8 @@ PREFIX = "encoding."
 _FEW_LABELS = 10
 _ROWS_AT_ONCE = 8192
 _EXTREME_LEVEL = 0.005
+# Below this share of the first, a component is rounding.
+_MOST_COMPONENTS, _LEAST_COMPONENT = 20, 1e-5
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -39,6 +41,7 @@ class InputEncoding(nn.Module):
         effects: Those features' effects by code, one feature after another. Each gives a column.
         coded: The features among them whose codes are columns too.
         empty_flags: Columns that become NaN, and the columns that say where, [2, columns].
+        rotation: The table's mean, and then the axes that give further columns, [1 + components, features].
         kept: The columns of the table that stay. They come first.
     """
 
@@ -60,7 +63,8 @@ class InputEncoding(nn.Module):
     def width(self) -> int:
         appended = ("coded",) if "ramp_gains" in self._names else ("coded", "ramp_columns")
         counts = [len(self._get(name)) for name in ("kept", *appended) if name in self._names]
-        return sum(counts) + len(self._features)
+        components = len(self._get("rotation")) - 1 if "rotation" in self._names else 0
+        return sum(counts) + components + len(self._features)
 
     def codes(self, x: Tensor) -> Tensor:
         """[rows, categorical features]. Labels count from 1, and 0 is one that is too rare or new."""
@@ -81,6 +85,8 @@ class InputEncoding(nn.Module):
                 added.append(ramps)
             else:
                 x = x.index_fill(1, columns, 0).index_add(1, columns, ramps * gains.to(x))
+        if (rotation := self._get("rotation")) is not None:
+            added.append(((x - rotation[0]) @ rotation[1:].T).to(x))
         if self._features:
             codes = self.codes(x)
             if (coded := self._get("coded")) is not None:
@@ -106,7 +112,8 @@ class InputEncoding(nn.Module):
 
     def shape_of(self, table: Shape) -> Shape:
         """What the method sees of a table."""
-        noisy = tuple(map(self._get("kept").tolist().index, table.noisy))
+        kept = self._get("kept").tolist()
+        noisy = tuple(kept.index(column) for column in table.noisy if column in kept)
         return replace(table, features=self.width, noisy=noisy)
 
     def export(self) -> Arrays:
@@ -132,8 +139,21 @@ def _ramp_arrays(knots: dict[int, NDArray[np.float64]], bend: bool) -> Arrays:
     return arrays | {"ramps": np.stack([lower[0], lengths, floors, ceilings, means])}
 
 
-def _unfitted_arrays(name: str, layout: Layout, features: int) -> Arrays:
-    """All but the effects, which alone depend on a model's own rows."""
+def _rotation(x: NDArray[np.float32], columns: list[int]) -> NDArray[np.float64]:
+    """To the leading principal components of these columns, each with a variance of 1.
+
+    In a spectrum the signal lies in components far smaller than the first, which hardly move a distance.
+    """
+    numbers = x[:: -(-len(x) // _ROWS_AT_ONCE), columns].astype(float)
+    _, lengths, axes = np.linalg.svd(numbers - numbers.mean(0), full_matrices=False)
+    count = min(_MOST_COMPONENTS, np.sum(lengths > _LEAST_COMPONENT * lengths[0]))
+    rotation = np.zeros((1 + count, x.shape[1]))
+    rotation[:, columns] = [numbers.mean(0), *(axes[:count] * np.sqrt(len(numbers)) / lengths[:count, None])]
+    return rotation
+
+
+def _unfitted_arrays(name: str, layout: Layout, x: NDArray[np.float32]) -> Arrays:
+    """All but the effects, which alone depend on the targets of the training rows `x`."""
     whole = [
         feature
         for feature in layout.one_hot
@@ -150,14 +170,17 @@ def _unfitted_arrays(name: str, layout: Layout, features: int) -> Arrays:
     if name == "native" and layout.empty_flags:
         arrays["empty_flags"] = np.array(list(layout.empty_flags.items())).T
         dropped |= set(layout.empty_flags.values())
-    kept = np.setdiff1d(np.arange(features), np.array(list(dropped), int))
+    if name == "whitened" and layout.knots:
+        arrays["rotation"] = _rotation(x, list(layout.knots))
+        dropped |= set(layout.knots)
+    kept = np.setdiff1d(np.arange(x.shape[1]), np.array(list(dropped), int))
     return arrays | {"kept": kept} if arrays else {}
 
 
 def fit_encoding(name: str, data: TrialData, seed: int) -> tuple[InputEncoding | None, TrialData]:
     """The encoding of one model's rows, and those rows encoded. It is None if it would change nothing."""
     layout = data.layout or Layout(knots={} if name == "raw" else find_knots(data.train.x))
-    arrays = _unfitted_arrays(name, layout, data.shape.features)
+    arrays = _unfitted_arrays(name, layout, data.train.x)
     if not arrays:
         return None, data
     own_effects = np.empty((len(data.train), 0))

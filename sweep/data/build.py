@@ -122,7 +122,8 @@ def build_dataset(
     ties = Ties(groups, moments, options.seed, conventions.split_has_own_stream)
     if cuts_test and options.split_column and "test" not in split[kept]:
         table.note(f"{options.split_column!r} marks no test rows, so they were cut from train.")
-    most_rows_for_folds = 0 if "val" in split[kept] else sizes.most_rows_for_folds
+    if "val" in split[kept]:
+        sizes = replace(sizes, most_rows_for_folds=0)
     if sizes.most_held_out:
         fractions = {
             name: min(getattr(options, name), sizes.most_held_out / len(kept)) for name in default_fractions
@@ -133,9 +134,7 @@ def build_dataset(
         own = np.isin(kept, _keep_rows(table, {target: np.isnan(y)}, is_shared & reaches_minimum))
         split[kept] = shared_split(split[kept], ties, options, cuts_test, own)
         kept, ties = kept[own], ties.take(own)
-    split, tuning_rows, folds = _split_and_fold(
-        split[kept], ties, options, conventions, cuts_test, most_rows_for_folds
-    )
+    split, tuning_rows, folds = _split_and_fold(split[kept], ties, options, conventions, cuts_test, sizes)
     _check_transform(table, y, kept, options)
     y_std = labelling.errors(table, kept, target)
     check_stated_support(table, y, kept, options, y_std)
@@ -238,7 +237,7 @@ def _split_and_fold(
     options: DataOptions,
     conventions: Conventions,
     cuts_test: bool,
-    most_rows_for_folds: int,
+    sizes: SplitSizes,
 ) -> tuple[NDArray[np.object_], NDArray[np.intp], Folds | None]:
     """Each row's split, the train and val rows, and their folds. With folds, --conformal costs no rows."""
 
@@ -248,7 +247,7 @@ def _split_and_fold(
 
     always_sets_aside = options.conformal and not conventions.conformal_uses_folds
     split, rows = cut(_CALIBRATION_FRACTION if always_sets_aside else 0)
-    folds = _choose_folds(rows, ties, options, conventions, most_rows_for_folds)
+    folds = _choose_folds(rows, ties, options, conventions, sizes)
     if options.conformal and folds is None and not always_sets_aside:
         needed = _ROWS_FOR_90_PERCENT / np.sum(marked == "train")
         split, rows = cut(np.clip(needed, _CALIBRATION_FRACTION, 2 * _CALIBRATION_FRACTION))
@@ -280,16 +279,17 @@ def _fill_far_values(table: Table, encoder: Encoder, val: NDArray[np.float32]) -
 
 
 def _choose_folds(
-    rows: NDArray[np.intp], ties: Ties, options: DataOptions, conventions: Conventions, most_rows: int
+    rows: NDArray[np.intp], ties: Ties, options: DataOptions, conventions: Conventions, sizes: SplitSizes
 ) -> Folds | None:
-    """Unless they are asked for, `most_rows` get folds. It is 0 where the user marked the val rows."""
+    """Unless they are asked for, a series gets them at any length, but no table whose val rows are marked."""
     forward = ties.times is not None and conventions.folds_run_forward
     if options.folds:
         return asked_folds(ties.blocks(rows, "folds"), options.folds, forward) if options.folds > 1 else None
     trains_a_trunk = options.image_column and not options.frozen_backbone
+    most_rows = sizes.most_rows_for_folds
     if not most_rows or trains_a_trunk or (len(rows) > most_rows and not forward):
         return None
-    return default_folds(ties.blocks(rows, "folds"), forward)
+    return default_folds(ties.blocks(rows, "folds"), forward, sizes)
 
 
 def _name(path: Path | None) -> str:

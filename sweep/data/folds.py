@@ -25,6 +25,7 @@ class SplitSizes:
     """What decides the splits where no flag does. `most_held_out` bounds both the val and the test rows."""
 
     most_rows_for_folds: int = MOST_ROWS_FOR_FOLDS
+    most_rows_for_double_folds: int = 0
     most_held_out: int | None = None
 
 
@@ -57,9 +58,11 @@ def asked_folds(block: NDArray[np.intp], count: int, forward: bool) -> Folds:
     return folds
 
 
-def default_folds(block: NDArray[np.intp], forward: bool) -> Folds | None:
+def default_folds(block: NDArray[np.intp], forward: bool, sizes: SplitSizes) -> Folds | None:
     """Fewer than usual, or none, where groups are so few or uneven that a model would lack rows."""
     most = _FOLDS_OF_LONG_SERIES if forward and len(block) > MOST_ROWS_FOR_FOLDS else USUAL_FOLDS
+    if not forward and len(block) <= sizes.most_rows_for_double_folds:
+        most *= 2
     needed = max(FEWEST_IN_SPLIT["train"], len(block) / (4 if forward else 2))
     for count in range(most, 1, -1):
         folds = _cut(block, count, forward)

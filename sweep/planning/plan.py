@@ -171,7 +171,7 @@ def _recipe_spaces(recipe: Recipe, spaces: dict[str, MethodSpace]) -> dict[str, 
                 f"--set {name} is for {method}, and for this data auto uses only {', '.join(recipe)}."
             )
     return {
-        name: replace(spaces[name], ranges=ingredient.ranges | spaces[name].ranges)
+        name: replace(spaces[name], ranges=ingredient.ranges | spaces[name].ranges, starts=ingredient.starts)
         for name, ingredient in recipe.items()
     }
 
@@ -223,7 +223,7 @@ def draft_plan(
 
     dataset = build_dataset(options.data, options, conventions, cuts_test, SPLIT_SIZES if is_auto else None)
     shape = _largest_shape(dataset, options.refit)
-    recipe = recipe_for(shape) if is_auto else None
+    recipe = recipe_for(shape, len(dataset.layout.knots) if dataset.layout else 0) if is_auto else None
     if recipe:
         spaces = _recipe_spaces(recipe, spaces)
         options = options.model_copy(update={"stack": True})

@@ -29,6 +29,8 @@ class MethodSpace:
     propagation: Rule | None = None
     # The likelihoods that suit the target, from the one to try first. Unless the user names others.
     likelihoods: tuple[str, ...] = ()
+    # A recipe's changes to the defaults, to try before the portfolio's.
+    starts: tuple[dict[str, Any], ...] = ()
     # Its name in a study's sweep, where one method may stand under several.
     label: str | None = None
 

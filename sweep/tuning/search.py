@@ -125,7 +125,9 @@ class MethodSearch:
         self._costs = CostModel(searched) if weighs_cost and not at_random else None
         self._starts: list[dict[str, Any]] = []
         self._spares: list[dict[str, Any]] = []
-        for config in map(space.near_first_trial, [] if at_random else portfolio(space.entry)):
+        for config in map(
+            space.near_first_trial, [] if at_random else [*space.starts, *portfolio(space.entry)]
+        ):
             is_new = config not in (space.first_trial(), *self._starts, *begun)
             if is_new and self._is_allowed(config):
                 self._starts.append(config)

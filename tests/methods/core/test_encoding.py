@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import torch
 from scipy import stats
+from sklearn.decomposition import PCA
 
 import sweep
 from methods.core.encoding import fit_encoding
@@ -106,3 +107,13 @@ def test_piecewise_inputs_fit_steps_and_carry_input_noise():
     rows = pd.DataFrame({"x": [0.25, 0.5]})
     flat, step = models["piecewise"].predict(rows, input_std={"x": 0.02})["propagated_std"]
     assert step > 3 * flat
+
+
+def test_whitening_gives_the_principal_components_that_scikit_learn_does():
+    rng = np.random.default_rng(0)
+    spectra = rng.normal(size=(200, 30)) * 0.7 ** np.arange(30) @ rng.normal(size=(30, 30))
+    table = pd.DataFrame(spectra).add_prefix("band ").assign(y=rng.normal(size=200))
+    data = sweep.load_data(table, target="y", folds=1).for_trials()
+    found = fit_encoding("whitened", data, seed=0)[1].val.x
+    expected = PCA(20, whiten=True, svd_solver="full").fit(data.train.x.astype(float)).transform(data.val.x)
+    np.testing.assert_allclose(np.abs(found), np.abs(expected), rtol=0.01, atol=0.01)

@@ -30,7 +30,7 @@ def test_with_no_method_the_folder_predicts_with_the_calibrated_stack(
     summary = inline_sweep(**flags).summary
     assert "Their best models are stacked, and the stack is calibrated" in capsys.readouterr().err
     scores = {name: found["best"]["val"]["crps"] for name, found in summary["methods"].items()}
-    assert scores.keys() == {"linear", "boosting", "deep_ensemble_gmm", "gp", "stack"}
+    assert scores.keys() == {"linear", "boosting", "deep_ensemble_gmm", "mc_dropout_gmm", "gp", "stack"}
     assert scores["stack"] == pytest.approx(min(scores.values()), rel=1e-4)
     assert json.loads(Path("out/stack/model/model.json").read_text())["calibration"]
     given, stack = (sweep.load_model("out", name).predict(table.head()) for name in ("auto", "stack"))
@@ -38,7 +38,7 @@ def test_with_no_method_the_folder_predicts_with_the_calibrated_stack(
 
 
 def test_it_fits_twenty_rows_in_this_process():
-    model = sweep.fit(data=line(20), target="y", epochs=10, trials=2)
+    model = sweep.fit(data=line(20), target="y", epochs=10, trials=1)
     new = line(500, seed=1)
     predicted = model.predict(new)
     assert np.sqrt(np.mean((predicted["mean"] - new["y"]) ** 2)) < 1.4
