@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+LEAST_PROBABILITY = 1e-15
 _MGF_QUANTILES = 200
 # Samples interpolate between the quantiles at evenly spaced normal scores, out to this one.
 _SAMPLING_REACH = 4.5
@@ -118,6 +119,15 @@ def interpolate(table: Tensor, share: Tensor) -> Tensor:
     position = share.clamp(0, 1) * steps
     below = position.long().clamp_max(steps - 1)
     return table.gather(0, below).lerp(table.gather(0, below + 1), position - below)
+
+
+def read_between(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
+    """Each row's `values` at `x` [points, rows], linear between its rising `knots` [knots, rows]."""
+    knots, values = knots.T.contiguous(), values.T.expand(len(x.T), -1)
+    above = torch.searchsorted(knots, x.T.contiguous()).clamp(1, knots.shape[1] - 1)
+    low, high = knots.gather(1, above - 1), knots.gather(1, above)
+    share = ((x.T - low) / (high - low)).nan_to_num().clamp(0, 1)
+    return values.gather(1, above - 1).lerp(values.gather(1, above), share).T
 
 
 class Point(Predictive):

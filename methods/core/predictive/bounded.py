@@ -11,7 +11,8 @@ from scipy import special
 from torch import Tensor, distributions
 from torch.special import log_ndtr, ndtr, ndtri
 
-from methods.core.predictive.family import LEAST_PROBABILITY, Family, by_scipy
+from methods.core.predictive.base import LEAST_PROBABILITY
+from methods.core.predictive.family import Family, by_scipy
 
 _TINY = 1e-300
 # Takahasi and Mori's double exponential rule, for an integral from 0 to infinity.

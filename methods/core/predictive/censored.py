@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.special import ndtr, ndtri
 
-from methods.core.predictive.latent import DENSE_PROBITS, LatentTable, latent_quantiles, read_between
+from methods.core.predictive.base import read_between
+from methods.core.predictive.latent import DENSE_PROBITS, LatentTable, latent_quantiles
 from methods.core.predictive.transformed import Transformed
 from search_spaces.target import TargetScale
 
@@ -28,9 +29,8 @@ def cells(y: Tensor, scale: TargetScale) -> tuple[Tensor, Tensor]:
     """
     low, high = scale.edges
     lower, upper = (y.round() - 0.5, y.round() + 0.5) if scale.support.kind == "count" else (y, y)
-    return lower.clamp_max(high).masked_fill(y <= low, -math.inf), upper.clamp_min(low).masked_fill(
-        y >= high, math.inf
-    )
+    lower, upper = lower.clamp_max(high), upper.clamp_min(low)
+    return lower.masked_fill(y <= low, -math.inf), upper.masked_fill(y >= high, math.inf)
 
 
 class Censored(Transformed):
@@ -73,9 +73,8 @@ class Censored(Transformed):
     def log_slope(self, y: Tensor) -> Tensor:
         if not (y > self._far).any():
             return torch.zeros_like(y)
-        return (self._knee / self.inverse(y).maximum(self._knee)).log() - (
-            y / self._knee - 1
-        ).relu() / _SLACK_OF_REIN
+        excess = (y / self._knee - 1).relu()
+        return (self._knee / self.inverse(y).maximum(self._knee)).log() - excess / _SLACK_OF_REIN
 
     def forward(self, z: Tensor) -> Tensor:
         z, (low, high) = self._reined(z), self._scale.edges

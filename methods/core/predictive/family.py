@@ -9,14 +9,13 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.special import ndtr, ndtri
+from torch.special import ndtr
 
-from methods.core.predictive.base import Predictive
+from methods.core.predictive.base import LEAST_PROBABILITY, Predictive
 from methods.core.predictive.pool import LinearPool
 from methods.core.predictive.transformed import Affine
 from search_spaces.target import TargetScale
 
-LEAST_PROBABILITY = 1e-15
 # A mixture's cdf is read on a grid, which reaches this far in each component's normal scores.
 _REACH = 4.8
 _TABLE_POINTS, _CRPS_POINTS, _ROUGH_POINTS = 48, 160, 12
@@ -118,15 +117,12 @@ class FamilyPool(LinearPool):
             grid = (grid.floor() - steps).cummax(0).values + steps
         return grid, self._family.cdf(grid[:, None])
 
-    def quantile_table(self, probabilities: Sequence[float]) -> Tensor:
-        """From one table of the cdf, read linearly between its probits."""
+    def _cdf_table(self) -> tuple[Tensor, Tensor]:
         grid, cdfs = self._cdfs_on_grid(_TABLE_POINTS)
-        probits = ndtri(cdfs.mean(1).clamp(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)).T.contiguous()
-        wanted = ndtri(grid.new_tensor(probabilities)).repeat(len(probits), 1)
-        above = torch.searchsorted(probits, wanted).clamp(1, len(grid) - 1)
-        low, high = probits.gather(1, above - 1), probits.gather(1, above)
-        share = ((wanted - low) / (high - low)).nan_to_num().clamp(0, 1)
-        table = grid.T.gather(1, above - 1).lerp(grid.T.gather(1, above), share).T
+        return grid, cdfs.mean(1)
+
+    def quantile_table(self, probabilities: Sequence[float]) -> Tensor:
+        table = super().quantile_table(probabilities)
         return table.ceil() if self._family.discrete else table
 
     def _disagreement(self, points: int) -> Tensor:

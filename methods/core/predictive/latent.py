@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.special import ndtr, ndtri
 
-from methods.core.predictive.base import Predictive
+from methods.core.predictive.base import Predictive, read_between
 from methods.core.predictive.quantiles import SmoothQuantiles
 from methods.core.predictive.transformed import LEAST_STD
 from search_spaces.target import TargetScale
@@ -21,15 +21,6 @@ DENSE_PROBITS = torch.linspace(-5, 5, 161, dtype=torch.float64)
 _STDS = torch.linspace(-3.7, 5.7, 40, dtype=torch.float64).sinh() / 4
 _SHARES = (0, 1e-6, 1e-4, 1e-3, 0.004, 0.012, 0.03, 0.06, 0.12, 0.22, 0.35, 0.5, 0.7, 1.5, 2.5, 5)
 _FARTHEST_PROBIT = 5.6
-
-
-def read_between(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
-    """Each row's `values` at `x` [points, rows], linear between its rising `knots` [knots, rows]."""
-    knots, values = knots.T.contiguous(), values.T.expand(len(x.T), -1)
-    above = torch.searchsorted(knots, x.T.contiguous()).clamp(1, knots.shape[1] - 1)
-    low, high = knots.gather(1, above - 1), knots.gather(1, above)
-    share = ((x.T - low) / (high - low)).nan_to_num().clamp(0, 1)
-    return values.gather(1, above - 1).lerp(values.gather(1, above), share).T
 
 
 def _grid(predictive: Predictive, scale: TargetScale) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.special import ndtri
 
-from methods.core.predictive.base import Point, Predictive
+from methods.core.predictive.base import LEAST_PROBABILITY, Point, Predictive, read_between
 from methods.core.predictive.normal import Normal
 
 # In standard deviations of a component.
@@ -18,7 +18,6 @@ _MOST_POINTS = 257
 _BISECTIONS = 44
 # In standard deviations: close together in the middle, and out to where Cantelli's inequality leaves 1%.
 _TABLE_GRID = (torch.linspace(-4.4, 4.4, 65, dtype=torch.float64).sinh() / 4).tolist()
-_LEAST_PROBABILITY = 1e-15
 
 
 class Stacked(Predictive):
@@ -116,15 +115,16 @@ class LinearPool(Predictive):
 
     def quantile_table(self, probabilities: Sequence[float]) -> Tensor:
         """From one table of the cdf, read linearly between its probits. That is exact for a Gaussian."""
+        grid, cdf = self._cdf_table()
+        probits = ndtri(cdf.clamp(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
+        wanted = ndtri(grid.new_tensor(probabilities))[:, None].expand(-1, grid.shape[1])
+        return read_between(wanted, probits, grid)
+
+    def _cdf_table(self) -> tuple[Tensor, Tensor]:
+        """A rising grid and the cdf on it, each [points, rows]."""
         std = self.variance.sqrt()
-        grid = torch.stack([self.mean + z * std for z in _TABLE_GRID], 1)
-        cdfs = torch.stack([self.cdf(y) for y in grid.T], 1)
-        probits = ndtri(cdfs.clamp(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
-        wanted = ndtri(grid.new_tensor(probabilities)).repeat(len(grid), 1)
-        above = torch.searchsorted(probits, wanted).clamp(1, len(_TABLE_GRID) - 1)
-        low, high = probits.gather(1, above - 1), probits.gather(1, above)
-        share = ((wanted - low) / (high - low)).nan_to_num().clamp(0, 1)
-        return grid.gather(1, above - 1).lerp(grid.gather(1, above), share).T
+        grid = torch.stack([self.mean + z * std for z in _TABLE_GRID])
+        return grid, torch.stack([self.cdf(y) for y in grid])
 
     def log_density(self, y: Tensor) -> Tensor:
         return self._log_average(self._components.log_density(y))
