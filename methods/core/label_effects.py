@@ -18,7 +18,7 @@ def label_effects(codes: Codes, labels: int, y: Column, weight: Column) -> Colum
     """The effect of each code from 0 to `labels`. A code with no rows has none."""
     counts = np.bincount(codes, weight, labels + 1)
     if not counts.any():
-        return counts
+        return np.zeros(labels + 1)
     centred = y - np.average(y, weights=weight)
     sums = np.bincount(codes, weight * centred, labels + 1)
     seen, rows = counts > 0, counts.sum()

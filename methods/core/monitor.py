@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -100,7 +101,9 @@ class Monitor:
     def validating(self) -> Iterator[None]:
         """In eval mode. Models that may be one cohort all predict with the same few draws."""
         own = vars(self._method.eval())
-        earlier = {name: own[name] for name in ("seed", "config") if self._batchable and name in own}
+        earlier: dict[str, Any] = {
+            name: own[name] for name in ("seed", "config") if self._batchable and name in own
+        }
         if "seed" in earlier:
             own["seed"] = 0
         if hasattr(earlier.get("config"), "test_samples"):

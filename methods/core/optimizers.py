@@ -60,7 +60,9 @@ def _decaying(method: nn.Module) -> set[int]:
     return {id(value) for name, value in method.named_parameters() if name.endswith(".weight")}
 
 
-def make_optimizer(method: nn.Module, trained: list[Tensor], config: GradientConfig) -> torch.optim.Optimizer:
+def make_optimizer(
+    method: nn.Module, trained: Sequence[Tensor], config: GradientConfig
+) -> torch.optim.Optimizer:
     weights = _decaying(method)
     groups: list[dict[str, Any]] = [
         {
@@ -124,7 +126,7 @@ class CohortOptimizer:
                 if part is None and self._decay is not None:
                     self.parts(self._decay)[at].zero_()
         used = [pair for pair in zip(self._views[count], gradients, strict=True) if pair[1] is not None]
-        torch._foreach_copy_(*map(list, zip(*used, strict=True)))
+        torch._foreach_copy_([view for view, _ in used], [part for _, part in used])
         if not self._is_adam:
             factors = (SGD_MAX_NORM * (gradient.square() @ self._membership).rsqrt()).clamp(max=1)
             gradient.mul_(factors if factors.shape[1] == 1 else factors @ self._membership.T)

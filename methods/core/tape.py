@@ -99,7 +99,7 @@ def _is_view(call: _Call) -> bool:
 
 def _is_replayable(calls: list[_Call]) -> bool:
     """Not if a number reaches Python, where it may decide a branch, or if a call changes what outlasts it."""
-    made = set()
+    made: set[int] = set()
     for call in calls:
         addresses = set(map(_address, _tensors(call.result)))
         if not addresses or any(True for _ in _tensors(list(call.keywords.values()))):

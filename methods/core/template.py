@@ -30,7 +30,7 @@ class Template:
         self.tensors: dict[Place, Tensor] = {}
         self.numbers: dict[Place, float] = {}
         self._holders: dict[Place, dict[str, Any]] = {}
-        structure: list[Hashable] = []
+        structure: list[Any] = []
         for path, module in model.named_modules():
             structure.append((path, type(module)))
             for holder in (module._parameters, module._buffers, vars(module)):

@@ -92,11 +92,11 @@ def _judged_columns(
 
 def _unknown_values(encoder: Encoder, rows: Rows) -> dict[str, NDArray[np.bool_]]:
     """For each feature of a few known values, whether each row has another."""
-    found = {}
+    found: dict[str, NDArray[np.bool_]] = {}
     for at, (feature, columns) in enumerate(zip(encoder.features, encoder.blocks, strict=True)):
         if isinstance(feature, Categorical):
             is_empty = False if rows.empty is None else rows.empty[:, at]
-            found[feature.name] = ~(rows.x[:, columns].any(1) | is_empty)
+            found[feature.name] = ~np.logical_or(rows.x[:, columns].any(1), is_empty)
         elif feature.low == feature.high:
             known = feature.standardise(np.array([feature.low])).astype(rows.x.dtype).item()
             found[feature.name] = rows.x[:, columns.start] != known

@@ -78,7 +78,7 @@ class _Tpe(optuna.samplers.TPESampler):
         self._space = dict(sorted(space.items()))
         self.spares: list[dict[str, Any]] = []
 
-    def _compute_acquisition_func(self, samples: dict[str, np.ndarray], *fits: Any) -> np.ndarray:  # type: ignore[override]
+    def _compute_acquisition_func(self, samples: dict[str, np.ndarray], *fits: Any) -> np.ndarray:
         values = super()._compute_acquisition_func(samples, *fits)
         for start in range(_CANDIDATES, len(values), _CANDIDATES):
             own = values[start : start + _CANDIDATES]
