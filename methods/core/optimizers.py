@@ -125,7 +125,8 @@ class CohortOptimizer:
             for at, part in enumerate(gradients):
                 if part is None and self._decay is not None:
                     self.parts(self._decay)[at].zero_()
-        used = [pair for pair in zip(self._views[count], gradients, strict=True) if pair[1] is not None]
+        pairs = zip(self._views[count], gradients, strict=True)
+        used = [(view, part) for view, part in pairs if part is not None]
         torch._foreach_copy_([view for view, _ in used], [part for _, part in used])
         if not self._is_adam:
             factors = (SGD_MAX_NORM * (gradient.square() @ self._membership).rsqrt()).clamp(max=1)
