@@ -5,7 +5,7 @@ RUN useradd --create-home --uid 1000 uqsweep
 
 # The tracking server of compose.yaml, which needs no torch.
 FROM base AS mlflow
-RUN pip install "mlflow[auth]==3.18.2" "psycopg[binary]" boto3 && install -d -o uqsweep /mlflow
+RUN pip install "mlflow[auth]==3.19.0" "psycopg[binary]" boto3 && install -d -o uqsweep /mlflow
 USER 1000
 WORKDIR /mlflow
 

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from search_spaces.catalog import all_methods
-from search_spaces.space import Range
-
 __all__ = ["for_tune"]
 
 
 def for_tune(method: str) -> dict[str, Any]:
     """The method's search space as a `param_space` for `ray.tune.Tuner`."""
     from ray import tune
+
+    from search_spaces.catalog import all_methods
+    from search_spaces.space import Range
 
     if method not in all_methods():
         raise ValueError(f"There is no method {method!r}. Choose from: {', '.join(all_methods())}.")

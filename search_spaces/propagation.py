@@ -1,8 +1,10 @@
 """The rules that carry input noise through a trained model, and which models each can serve."""
 
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
-from search_spaces.space import Config
+# --help reads the rules' names, and must not wait for NumPy.
+if TYPE_CHECKING:
+    from search_spaces.space import Config
 
 Rule = Literal["monte_carlo", "taylor1", "taylor2", "moment_matching", "gauss_hermite", "unscented"]
 RULES: tuple[Rule, ...] = get_args(Rule)
@@ -13,7 +15,7 @@ MOST_GRID_COLUMNS = 6
 MOST_GRID_POINTS = 1024
 
 
-def refusal(rule: Rule, config: Config, noisy_columns: int) -> str | None:
+def refusal(rule: Rule, config: "Config", noisy_columns: int) -> str | None:
     """Why the rule cannot serve a model with this config, and what can."""
     activation = getattr(config, "activation", None)
     if config.function_class == "trees":

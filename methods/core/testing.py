@@ -182,7 +182,8 @@ class MethodContract:
         if self.spread == "total":
             assert scores["crps"] < 1.15 * unseen.std.mean() / math.sqrt(math.pi)
             assert 0.84 <= scores["coverage"] <= 0.96
-            assert None not in scores.values()
+            lacking = [name for name, score in scores.items() if score is None]
+            assert lacking == ([] if all_methods()[self.name].has_density else ["nll"])
 
     def test_the_restored_model_predicts_what_the_trained_one_does(self) -> None:
         data, kind = suited_to(self.name, self.small), method_class(self.name)

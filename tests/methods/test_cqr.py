@@ -108,8 +108,9 @@ def test_five_calibration_rows_give_an_infinite_interval_and_say_how_many_are_ne
         assert fitted.score(UNSEEN.x[:50], UNSEEN.y[:50])["crps"] > 0
 
 
-def test_a_table_of_60_rows_has_every_metric_and_no_warning():
+def test_a_table_of_60_rows_has_every_metric_but_nll_and_no_warning():
     fitted = fit_method("cqr", as_trial_data(UNSEEN.x[:60], UNSEEN.y[:60], val_fraction=0.3), 5)
     with warnings.catch_warnings():
         warnings.simplefilter("error", PredictionWarning)
-        assert None not in fitted.score(UNSEEN.x[:50], UNSEEN.y[:50]).values()
+        scores = fitted.score(UNSEEN.x[:50], UNSEEN.y[:50])
+    assert [name for name, score in scores.items() if score is None] == ["nll"]

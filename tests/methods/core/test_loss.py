@@ -65,4 +65,4 @@ def test_a_row_of_no_weight_moves_neither_the_steps_nor_the_choice_of_epoch(name
 
 def test_a_loss_that_is_one_number_refuses_weights():
     with pytest.raises(ValueError, match="cannot weigh"):
-        fit_method("gp", with_masked_rows(0), 1)
+        average(torch.tensor(1.0), weight=torch.ones(3))

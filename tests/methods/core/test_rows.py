@@ -9,7 +9,17 @@ NUMBERS = np.arange(12)
 COLUMN = NUMBERS[:, None].astype(np.float32)
 # Every field of a row holds the row's number.
 ROWS = Rows(
-    COLUMN, 1.0 * NUMBERS, NUMBERS, COLUMN, NUMBERS, 1.0 * NUMBERS, 1.0 * NUMBERS, COLUMN, 1.0 * NUMBERS
+    COLUMN,
+    1.0 * NUMBERS,
+    NUMBERS,
+    COLUMN,
+    NUMBERS,
+    1.0 * NUMBERS,
+    1.0 * NUMBERS,
+    COLUMN,
+    1.0 * NUMBERS,
+    NUMBERS,
+    stratum=NUMBERS,
 )
 
 

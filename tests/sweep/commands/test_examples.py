@@ -17,7 +17,7 @@ from sweep.planning.options import LaunchOptions
 
 ROOT = Path(__file__).parents[3]
 # These need an installer, a cluster, a server or data that do not ship. Where a test can have them, one does.
-NOT_RUN = re.compile(r"venv|--address|FOLDER|benchmarks/|mlflow models|tune\.Tuner|MethodContract")
+NOT_RUN = re.compile(r"venv|--address|FOLDER|benchmarks/|mlflow models|tune\.Tuner|MethodContract|study")
 # The sweeps that a page takes for granted.
 EARLIER = {
     "predicting.md": "uqsweep launch --method linear",
@@ -42,7 +42,7 @@ PAGES = [
 @pytest.fixture
 def rows(inline_sweep, without_report, table, monkeypatch):
     completed = LaunchOptions.completed
-    budget = {"trials": 1, "epochs": 2}
+    budget = {"trials": 1, "epochs": 2, "folds": 1}
     monkeypatch.setattr(LaunchOptions, "completed", lambda self: completed(self).model_copy(update=budget))
     monkeypatch.setattr("sweep.results.tracker.Tracker.start", lambda self: None)
     catalog.all_methods()

@@ -26,7 +26,7 @@ def terminate_all_but_the_driver(run):
 
 
 def test_a_sweep_survives_ctrl_c_sigterm_and_kill(launch, inline_sweep, mlflow_runs, cli):
-    flags = "--method mve --epochs 20 --max-concurrent 1 --trials"
+    flags = "--method mve --epochs 20 --max-concurrent 1 --cohort 1 --trials"
     finished = []
     for number in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM):
         run = launch(f"{flags} 1000")
@@ -56,7 +56,7 @@ def test_a_sweep_survives_ctrl_c_sigterm_and_kill(launch, inline_sweep, mlflow_r
     assert not scratch.exists()
 
     total = len(finished) + 2
-    inline_sweep(epochs=20, trials=total)
+    inline_sweep(epochs=20, trials=total, cohort=1)
     assert [event["trial"] for event in run.events("finish")] == list(range(total))
     assert len({str(event["config"]) for event in run.events("start")}) == total
     runs = mlflow_runs()

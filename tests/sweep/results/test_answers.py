@@ -185,10 +185,18 @@ def test_a_transformed_target_is_mapped_back_with_its_density(inline_sweep, tabl
     offset = transform == "log1p"
     skewed = table.assign(y=np.exp(table.y / 10 - 4) - offset)
     flags = {"trials": 1, "epochs": 20, "target_transform": transform, "calibrate": "none"}
-    best = inline_sweep(data=skewed, **flags).summary["methods"]["mve"]["best"]
+    best = inline_sweep(data=skewed, target_kind="real", **flags).summary["methods"]["mve"]["best"]
     test = pd.read_csv("out/mve/predictions.csv").query("split == 'test'")
     low, high = np.log(test.lower + offset), np.log(test.upper + offset)
     lognormal = stats.lognorm((high - low) / 2 / stats.norm.ppf(0.95), -offset, np.exp((low + high) / 2))
     np.testing.assert_allclose(test.y, skewed.y[test.row])
-    np.testing.assert_allclose(test[["mean", "std"]].T, [lognormal.mean(), lognormal.std()])
+    # A tail is reined in beyond the largest training target, so the moments come from a quadrature.
+    found, exact = (
+        test[["mean", "std"]].to_numpy(copy=True),
+        np.column_stack([lognormal.mean(), lognormal.std()]),
+    )
+    found[:, 0], exact[:, 0] = found[:, 0] + offset, exact[:, 0] + offset
+    is_clear = lognormal.sf(skewed.y.max()) < 1e-4
+    assert is_clear.mean() > 0.4 and (found < 1.005 * exact).all()
+    np.testing.assert_allclose(found[is_clear], exact[is_clear], rtol=5e-3)
     assert best["test"]["nll"] == pytest.approx(-lognormal.logpdf(test.y).mean())

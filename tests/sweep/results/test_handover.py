@@ -158,7 +158,7 @@ def test_raw_coverage_stands_beside_the_calibrated(inline_sweep, table, mlflow_r
     raw = ((test.y - test["mean"]).abs() <= stats.norm.ppf(0.95) * test["std"]).mean()
     (row,) = result.leaderboard.itertuples()
     assert row.test_raw_coverage == pytest.approx(raw) and row.test_coverage > raw + 0.2
-    assert re.search(rf"deep_ensemble .* {row.test_coverage:.0%} \[\d+, \d+\] +{raw:.0%}", printed)
+    assert re.search(rf"deep_ensemble .* {row.test_coverage:.1%} \[[\d., ]+\] +{raw:.0%}", printed)
     assert re.search(f"raw coverage.*>{raw:.1%}<", Path("out/report.html").read_text(), re.DOTALL)
     (run,) = [
         run
@@ -176,4 +176,5 @@ def test_a_users_files_beside_a_model_do_not_go_to_mlflow(inline_sweep, without_
         Path(folder, "notes.txt").write_text("mine")
     inline_sweep(method="linear", trials=1, refit=True)
     uploaded = [path.name for path in Path("mlruns").rglob("*")]
-    assert (uploaded.count("weights.safetensors"), uploaded.count("notes.txt")) == (2, 0)
+    # The method's model, the refit, and the refit again for the Models page.
+    assert (uploaded.count("weights.safetensors"), uploaded.count("notes.txt")) == (3, 0)
