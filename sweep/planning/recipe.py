@@ -13,7 +13,7 @@ SPLIT_SIZES = SplitSizes(most_rows_for_folds=12_000, most_rows_for_double_folds=
 # In the rows that one model trains on.
 _SHORT_TABLE, _LONG_TABLE = 3000, 100_000
 # In encoded columns.
-_FEWEST_TO_WHITEN, _MOST_FEATURES_FOR_GP = 20, 2000
+_FEWEST_TO_WHITEN, _WIDE_TABLE, _MOST_FEATURES_FOR_GP = 20, 100, 2000
 _DECAY_TIMES_ROWS = 6
 
 
@@ -88,5 +88,7 @@ def _processes(shape: Shape, numbers: int) -> Recipe:
         return {}
     may_be_spectra = numbers >= max(_FEWEST_TO_WHITEN, shape.features / 2)
     whitened = ({"encoding": "whitened"},) if may_be_spectra else ()
-    recipe = {"gp": Ingredient(2 + len(whitened), takes_more=False, starts=whitened)}
+    # Otherwise fitting the kernel would be a third of a wide table's time.
+    ranges: Ranges = {"kernel_rows": Choices(600)} if shape.features > _WIDE_TABLE else {}
+    recipe = {"gp": Ingredient(2 + len(whitened), takes_more=False, ranges=ranges, starts=whitened)}
     return recipe | {"nigp": Ingredient(1, takes_more=False)} if shape.noisy else recipe
