@@ -70,6 +70,8 @@ _NOISE_TREES = {
     "max_delta_step": 1.0,
 }
 _NOISE_BOOSTERS = 3
+# More would add little to such small trees, and would be most of a long table's memory.
+_MOST_NOISE_ROWS = 100_000
 # Of a Gaussian's log variance. It stands for every likelihood's.
 _FISHER_INFORMATION = 0.5
 _LEAST_NOISE_SHARE = 0.25
@@ -280,6 +282,8 @@ class Boosting(Method[BoostingConfig]):
             if not is_at.all():
                 rows, folds = rows.take(~is_at), folds[~is_at]
         self.boosters["mean"] = self._boost_location(rows, folds, members)
+        some = slice(None, None, -(-len(rows) // _MOST_NOISE_ROWS))
+        rows, folds = rows.take(some), folds[some]
         out_of_fold = np.empty_like(rows.y)
         for fold in np.unique(folds):
             out_of_fold[folds == fold] = _scores([self.boosters["mean"][fold]], rows.x[folds == fold])[0]

@@ -56,8 +56,9 @@ def recipe_for(shape: Shape, numbers: int) -> Recipe:
     """
     if shape.image:
         return {"mve": Ingredient(1), "mc_dropout_gmm": Ingredient(1)}
-    recipe = {"linear": Ingredient(1, takes_more=False)} | _trees(shape) | _networks(shape)
-    return recipe | _processes(shape, numbers)
+    # On a long table it would hardly ever count, and its float64 copies would be most of the memory.
+    linear = {"linear": Ingredient(1, takes_more=False)} if shape.rows <= _LONG_TABLE else {}
+    return linear | _trees(shape) | _networks(shape) | _processes(shape, numbers)
 
 
 def _trees(shape: Shape) -> Recipe:

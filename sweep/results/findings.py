@@ -31,8 +31,8 @@ def _edge(value: Any, search: dict[str, Any]) -> str | None:
 
 def _edges(ledger: Ledger, name: str) -> list[str]:
     record = ledger.methods[name]
-    # Trial 0 was set, not found.
-    if record.best is None or record.best.number == 0:
+    # Trial 0 was set, not found. auto's ranges are narrow on purpose.
+    if record.best is None or record.best.number == 0 or ledger.launch.get("auto"):
         return []
     found = []
     for key, value in record.best.config.items():

@@ -185,6 +185,7 @@ def open_ledger(folder: Path, plan: Plan) -> Iterator[Ledger]:
         launch = {
             "methods": list(plan.spaces),
             "skipped": plan.skipped,
+            "auto": plan.recipe is not None,
             "abstain_above": plan.abstain_above,
             "suspicions": plan.dataset.leakage_warnings(),
             "test_groups": len(set(plan.dataset.held_out["test"].resampling_groups)),
