@@ -1,7 +1,7 @@
 """A function of tensors, recorded once as its bare operators and then replayed.
 
 Python, vmap and autograd's engine cost a small network's step more than its arithmetic, and a replay has none
-of them. It changes no result, but for rounding where it transposes a call that a CPU is slow at.
+of them. It changes no result, so a run that resumes and records again still ends on the same weights.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,8 +16,6 @@ Function = Callable[..., Sequence[Tensor | None]]
 
 # Recording costs as much as a few calls, and a cohort that shrinks records again.
 _CALLS_BEFORE_RECORDING = 3
-# A product with no more columns than this, such as a head's, leaves a CPU's vectors mostly empty.
-_FEW_COLUMNS = 4
 _ATEN = torch.ops.aten
 # torch's own bindings take their arguments in half the time.
 _BINDINGS = {
@@ -35,28 +33,6 @@ class _Call(NamedTuple):
     arguments: Sequence[Any]
     keywords: dict[str, Any]
     result: Any
-
-
-def _transposed_bmm(left: Tensor, right: Tensor) -> Tensor:
-    return torch.bmm(right.mT, left.mT).mT.contiguous()
-
-
-def _transposed_sum(matrices: Tensor, *options: Any) -> Tensor:
-    return _ATEN.sum.dim_IntList(matrices.mT, *options).mT.contiguous()
-
-
-def _quickest(call: _Call) -> Any:
-    """What replays the call. Its result has the recorded layout, on which later views rely."""
-    operator, result = call.operator, call.result
-    if isinstance(result, Tensor) and result.is_cpu and result.is_contiguous():
-        if operator is _ATEN.bmm.default and result.shape[2] <= _FEW_COLUMNS < result.shape[1]:
-            return _transposed_bmm
-        if operator is _ATEN.sum.dim_IntList and not call.keywords:
-            source, axes = call.arguments[:2]
-            is_over_matrices = axes and all(0 <= axis < source.dim() - 2 for axis in axes)
-            if is_over_matrices and source.stride(-2) < source.stride(-1):
-                return _transposed_sum
-    return _BINDINGS.get(operator, operator)
 
 
 class _Recorder(TorchDispatchMode):
@@ -194,7 +170,11 @@ class _Program:
         results = [self._new_slot() for _ in made]
         self._slots |= {id(item): slot for item, slot in zip(made, results, strict=True) if item is not None}
         writes, filled = call.operator._schema.is_mutable, results[0] if is_one else results
-        self._steps.append(_Step(_quickest(call), arguments, call.keywords, fills, filled, writes))
+        self._steps.append(
+            _Step(
+                _BINDINGS.get(call.operator, call.operator), arguments, call.keywords, fills, filled, writes
+            )
+        )
 
     def _drop_what_is_never_read(self) -> None:
         """And free each tensor after its last use, while its memory is still in the cache."""

@@ -1,4 +1,4 @@
-"""A replay gives what the function gives."""
+"""A replay gives exactly what the function gives."""
 
 import pytest
 import torch
@@ -38,15 +38,3 @@ def test_a_replay_follows_the_inputs_and_the_weights(function, calls):
         torch.testing.assert_close(tape(x), function(weights, x), rtol=0, atol=0)
         weights.add_(torch.randn(2, 4))
     assert len(called) == calls
-
-
-def test_transposed_calls_change_only_rounding():
-    def function(x):
-        product = torch.bmm(x, weights)
-        return [product[:, 1:, 0], torch.bmm(x.mT, product), x.mT.sum([0])[1:], x.mT.sum([0], keepdim=True)]
-
-    torch.manual_seed(0)
-    weights = torch.randn(3, 6, 2)
-    tape = Tape(function, weights)
-    for x in torch.randn(8, 3, 7, 6):
-        torch.testing.assert_close(tape(x), function(x))

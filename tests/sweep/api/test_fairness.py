@@ -48,7 +48,7 @@ def test_rescaling_the_target_only_rescales_results(inline_sweep, table):
 
 
 def test_a_diverged_trial_fails_alone_and_never_wins(inline_sweep, mlflow_runs):
-    summary = inline_sweep(trials=6, space={"mve": {"lr": [0.01, 1e20]}}).summary
+    summary = inline_sweep(trials=6, sampler="random", space={"mve": {"lr": [0.01, 1e20]}}).summary
     trials = pd.read_csv("out/trials.csv")
     diverged = trials[trials.lr > 1]
     assert len(diverged)
