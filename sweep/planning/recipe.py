@@ -56,7 +56,7 @@ def recipe_for(shape: Shape, numbers: int) -> Recipe:
     """
     if shape.image:
         return {"mve": Ingredient(1), "mc_dropout_gmm": Ingredient(1)}
-    # On a long table it would hardly ever count, and its float64 copies would be most of the memory.
+    # On a long table it would hardly ever count, and it makes float64 copies of the rows.
     linear = {"linear": Ingredient(1, takes_more=False)} if shape.rows <= _LONG_TABLE else {}
     return linear | _trees(shape) | _networks(shape) | _processes(shape, numbers)
 
