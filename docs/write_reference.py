@@ -79,7 +79,7 @@ def corrections() -> str:
         "# Corrections to the sources",
         "",
         "Both sources have misprints, and leave some choices open. This page gathers the methods' own lists.",
-        "The [metrics](../metrics.md) and the [propagation rules](../uncertain-inputs.md) have theirs.",
+        "The [metrics](../comparing.md#metrics) and the [rules](../uncertain-inputs.md) have theirs.",
     ]
     for name in all_methods():
         page = (DOCS / f"methods/{name}.md").read_text(encoding="utf-8")

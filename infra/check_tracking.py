@@ -1,6 +1,6 @@
 """Run a sweep against the services of compose.yaml, as plain processes on loopback with random passwords.
 
-docs/deploy.md lists what it needs. PostgreSQL refuses to run as root.
+docs/cluster.md lists what it needs. PostgreSQL refuses to run as root.
 """
 
 import contextlib

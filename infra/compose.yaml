@@ -1,4 +1,4 @@
-# MLflow behind a login, with runs in PostgreSQL and models in SeaweedFS. See docs/deploy.md.
+# MLflow behind a login, with runs in PostgreSQL and models in SeaweedFS. See docs/cluster.md.
 name: uqsweep
 
 x-s3-login: &s3-login

@@ -1,4 +1,4 @@
-# An autoscaling cluster on AWS, for `ray up`. Fill in each REPLACE. See docs/deploy.md.
+# An autoscaling cluster on AWS, for `ray up`. Fill in each REPLACE. See docs/cluster.md.
 cluster_name: uqsweep
 # `ray up` copies this machine's token to the nodes, and makes one if there is none.
 auth_mode: token

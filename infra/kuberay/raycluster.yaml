@@ -1,4 +1,4 @@
-# A standing cluster for `ray job submit`. Apply volume.yaml first. See docs/deploy.md.
+# A standing cluster for `ray job submit`. Apply volume.yaml first. See docs/cluster.md.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:

@@ -1,4 +1,4 @@
-# One sweep on a cluster of its own. Apply volume.yaml first. See docs/deploy.md.
+# One sweep on a cluster of its own. Apply volume.yaml first. See docs/cluster.md.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:

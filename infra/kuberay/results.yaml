@@ -1,4 +1,4 @@
-# A pod from which to copy results once a RayJob's cluster is gone. See docs/deploy.md.
+# A pod from which to copy results once a RayJob's cluster is gone. See docs/cluster.md.
 apiVersion: v1
 kind: Pod
 metadata:

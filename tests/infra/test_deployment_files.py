@@ -186,7 +186,7 @@ def test_ray_start_has_every_flag_in_use():
 
 
 def test_launch_has_every_flag_in_use():
-    sources = "\n".join([SLURM, JOB["entrypoint"], text("../docs/deploy.md")])
+    sources = "\n".join([SLURM, JOB["entrypoint"], text("../docs/cluster.md")])
     used = flags(" ".join(re.findall(r"(?:uqsweep launch|infra/slurm\.sh) (--[^`'\n]*)", sources)))
     assert "--out" in used
     assert used <= {f"--{name.replace('_', '-')}" for name in LaunchOptions.model_fields}

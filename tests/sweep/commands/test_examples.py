@@ -21,7 +21,7 @@ NOT_RUN = re.compile(r"venv|--address|FOLDER|benchmarks/|mlflow models|tune\.Tun
 # The sweeps that a page takes for granted.
 EARLIER = {
     "predicting.md": "uqsweep launch --method linear",
-    "report.md": "uqsweep launch --method linear --data concrete.csv --target strength",
+    "comparing.md": "uqsweep launch --method linear --data concrete.csv --target strength",
     "uncertain-inputs.md": "uqsweep launch --method linear --data wells.csv --target yield"
     " --features depth,flow --out sweeps/wells",
 }
@@ -35,7 +35,7 @@ def examples(page):
 PAGES = [
     page
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
-    if page.name != "deploy.md" and examples(page)
+    if page.name != "cluster.md" and examples(page)
 ]
 
 
