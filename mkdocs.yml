@@ -40,5 +40,4 @@ nav:
   - Reference:
       - Commands: reference/commands.md
       - Python API: reference/python.md
-      - Corrections to the sources: reference/corrections.md
       - Architecture: architecture.md

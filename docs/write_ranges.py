@@ -1,4 +1,4 @@
-"""Rewrite the table of ranges on each method's page: `python docs/write_ranges.py [METHOD…]`."""
+"""Rewrite the hyperparameters on each method's page: `python docs/write_ranges.py [METHOD…]`."""
 
 import re
 import sys
@@ -6,31 +6,102 @@ from pathlib import Path
 
 from search_spaces.catalog import all_methods
 from search_spaces.likelihoods import LikelihoodConfig
-from search_spaces.shared import NetworkConfig
-from search_spaces.space import Hyperparameter
+from search_spaces.shared import BurnInConfig, NetworkConfig
+from search_spaces.space import APPENDIX, OURS, Hyperparameter
+
+Space = dict[str, Hyperparameter]
 
 PAGES = Path(__file__).parent / "methods"
 TABLE = re.compile(r"(?<=<!-- ranges -->\n).*(?=<!-- end ranges -->)", re.DOTALL)
+SHARED = BurnInConfig.hyperparameters() | LikelihoodConfig.hyperparameters()
+SHARED_LINK = "README.md#shared-hyperparameters"
+# A page links to these methods for the hyperparameters that it has in common with them.
+BUILDS_ON = {
+    "bnn_alpha": ["bnn_vi"],
+    "bnn_lv": ["bnn_vi", "bnn_alpha"],
+    "cqr": ["qr"],
+    "deep_ensemble_gmm": ["deep_ensemble"],
+    "deep_gp": ["gplvm"],
+    "dkl": ["svgp"],
+    "due": ["dkl"],
+    "expected_kernel_gp": ["nigp"],
+    "gplvm": ["svgp"],
+    "heteroscedastic_gp": ["nigp"],
+    "kl_kernel_gp": ["nigp"],
+    "laplace": ["bnn_vi"],
+    "latent_covariate_gp": ["gplvm"],
+    "mc_dropout_gmm": ["mc_dropout"],
+    "ncp": ["gplvm"],
+    "nigp": ["gp"],
+    "subspace": ["bnn_vi", "swag"],
+    "svgp": ["gp"],
+}
 
 
-def table(space: dict[str, Hyperparameter]) -> str:
-    lines = ["| Name | Searched | Default | Meaning | Source |", "|---|---|---|---|---|"]
+def _table(space: Space) -> str:
+    lines = ["| Name | Searched | Default | Meaning |", "|---|---|---|---|"]
     for name, item in space.items():
         searched = item.search if item.searched else "no"
-        lines.append(f"| `{name}` | {searched} | {item.default} | {item.meaning} | {item.source} |")
-    return "\n".join(lines) + "\n"
+        source = item.source.replace(APPENDIX, "appendix").replace(OURS, "ours")
+        credit = "" if item.source == OURS else f" *({source})*"
+        lines.append(f"| `{name}` | {searched} | {item.default} | {item.meaning}{credit} |")
+    return "\n".join(lines)
+
+
+def _in_common(space: Space, other: Space) -> Space:
+    """The entries of `other` that mean the same in `space`. Their ranges and defaults may differ."""
+    return {
+        name: item
+        for name, item in other.items()
+        if name in space and (item.meaning, item.source) == (space[name].meaning, space[name].source)
+    }
+
+
+def _difference(name: str, item: Hyperparameter, original: Hyperparameter) -> str:
+    if not item.searched:
+        return f"`{name}` stays {item.default}"
+    search = [f"searches {item.search}"] if item.search != original.search else []
+    default = [f"defaults to {item.default}"] if item.default != original.default else []
+    return f"`{name}` {' and '.join(search + default)}"
+
+
+def _inherited(page: str, space: Space) -> tuple[Space, list[str]]:
+    """What other pages explain, as it stands there, and the phrases that link to it."""
+    methods = {
+        f"[`{name}`]({name}.md)": all_methods()[name].config.hyperparameters()
+        for name in BUILDS_ON.get(page, [])
+    }
+    inherited: Space = {}
+    phrases = []
+    for link, other in (
+        methods | {f"[every network]({SHARED_LINK})": NetworkConfig.hyperparameters()}
+    ).items():
+        if other.keys() <= space.keys():
+            inherited, phrases = _in_common(space, other), [f"the hyperparameters of {link}"]
+            # Those that it gives another meaning stand in its own table.
+            space = {name: item for name, item in space.items() if name not in other}
+            break
+    for link, other in ({f"[the shared table]({SHARED_LINK})": SHARED} | methods).items():
+        if found := {name: item for name, item in _in_common(space, other).items() if name not in inherited}:
+            inherited |= found
+            phrases.append(f"{', '.join(f'`{name}`' for name in found)} from {link}")
+    return inherited, phrases
 
 
 def ranges(page: str) -> str:
-    """A method's own hyperparameters. Those it shares stand once, on the page `README`."""
-    shared = NetworkConfig.hyperparameters() | LikelihoodConfig.hyperparameters()
+    """Links to the hyperparameters that a method inherits, how it changes them, and a table of its own."""
     if page == "README":
-        return table(shared)
+        return _table(SHARED) + "\n"
     space = all_methods()[page].config.hyperparameters()
-    own = {name: item for name, item in space.items() if shared.get(name) != item}
-    names = ", ".join(f"`{name}`" for name in space if name not in own)
-    footer = f"[Shared ranges](README.md#shared-hyperparameters): {names}.\n" if names else ""
-    return "\n".join(part for part in (table(own) if own else "", footer) if part)
+    inherited, phrases = _inherited(page, space)
+    changes = [
+        _difference(name, space[name], item) for name, item in inherited.items() if item != space[name]
+    ]
+    own = {name: item for name, item in space.items() if name not in inherited}
+    links = f"It takes {', and '.join(phrases)}." if phrases else ""
+    if changes:
+        links += f" Here {'; '.join(changes)}."
+    return "\n\n".join(part for part in (links, _table(own) if own else "") if part) + "\n"
 
 
 def current_text(page: str) -> str:
