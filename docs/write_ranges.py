@@ -65,26 +65,29 @@ def _difference(name: str, item: Hyperparameter, original: Hyperparameter) -> st
     return f"`{name}` {' and '.join(search + default)}"
 
 
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
 def _inherited(page: str, space: Space) -> tuple[Space, list[str]]:
     """What other pages explain, as it stands there, and the phrases that link to it."""
     methods = {
-        f"[`{name}`]({name}.md)": all_methods()[name].config.hyperparameters()
+        f"[`{name}`]({name}.md)'s": all_methods()[name].config.hyperparameters()
         for name in BUILDS_ON.get(page, [])
     }
+    network = {f"[every network's]({SHARED_LINK})": NetworkConfig.hyperparameters()}
     inherited: Space = {}
     phrases = []
-    for link, other in (
-        methods | {f"[every network]({SHARED_LINK})": NetworkConfig.hyperparameters()}
-    ).items():
+    for owner, other in (methods | network).items():
         if other.keys() <= space.keys():
-            inherited, phrases = _in_common(space, other), [f"the hyperparameters of {link}"]
+            inherited, phrases = _in_common(space, other), [f"{owner} hyperparameters"]
             # Those that it gives another meaning stand in its own table.
             space = {name: item for name, item in space.items() if name not in other}
             break
-    for link, other in ({f"[the shared table]({SHARED_LINK})": SHARED} | methods).items():
+    for owner, other in ({f"the [shared]({SHARED_LINK})": SHARED} | methods).items():
         if found := {name: item for name, item in _in_common(space, other).items() if name not in inherited}:
             inherited |= found
-            phrases.append(f"{', '.join(f'`{name}`' for name in found)} from {link}")
+            phrases.append(f"{owner} {_listed([f'`{name}`' for name in found])}")
     return inherited, phrases
 
 
@@ -98,7 +101,7 @@ def ranges(page: str) -> str:
         _difference(name, space[name], item) for name, item in inherited.items() if item != space[name]
     ]
     own = {name: item for name, item in space.items() if name not in inherited}
-    links = f"It takes {', and '.join(phrases)}." if phrases else ""
+    links = f"It takes {', plus '.join(phrases)}." if phrases else ""
     if changes:
         links += f" Here {'; '.join(changes)}."
     return "\n\n".join(part for part in (links, _table(own) if own else "") if part) + "\n"

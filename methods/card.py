@@ -6,6 +6,8 @@ The residual r₀ = (y − f(x))/s, with s its root mean square, diffuses as in 
 
 A second network gives a Gaussian for v from x, f, r_t and A_t, and so one for
 r₀ = √A_t · r_t − √(1 − A_t) · v. A prediction runs the reverse chain `test_samples` times.
+Dividing by s lets a precise mean do without more steps. Each reverse step adds the variance of r₀, which
+makes a chain of any length exact for Gaussian noise.
 """
 
 import math

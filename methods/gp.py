@@ -55,6 +55,7 @@ class Gp(ExactGp[GpConfig]):
     def fit(self, data: TrialData, trainer: Trainer) -> None:
         if self._is_logarithmic:
             data = replace(data, train=self._as_logarithms(data.train))
+        # A step costs the cube of its rows.
         rows = at_most(data.train, self.config.kernel_rows, self.seed)
         self.prior.start_at_best_evidence(rows, self.seed)
         full_batch = GradientConfig(lr=self.config.lr, batch_size=len(rows))

@@ -30,6 +30,8 @@ class GradientConfig(Config):
 
 
 class NetworkConfig(GradientConfig):
+    """A `Config` with the hyperparameters that every network takes."""
+
     reads_images = True
 
     weight_decay: float = tunable(1e-4, Range(1e-6, 1e-2, log=True), "L2 penalty on the weights.", ge=0)

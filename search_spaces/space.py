@@ -42,6 +42,8 @@ class Range:
 
 @dataclass(frozen=True, init=False)
 class Choices:
+    """The values to choose among, as `Choices("a", "b")`."""
+
     values: tuple[Any, ...]
 
     def __init__(self, *values: Any) -> None:

@@ -27,6 +27,24 @@ def test_the_reference_is_what_the_code_says():
         assert path.read_text(encoding="utf-8") == text, "run python docs/write_reference.py"
 
 
+@pytest.mark.parametrize("method", all_methods())
+def test_each_hyperparameter_is_explained_on_its_methods_page_or_one_that_it_links_to(method):
+    def explanations(page):
+        text = (ROOT / f"docs/methods/{page}.md").read_text(encoding="utf-8")
+        ranges = text.partition("<!-- ranges -->")[2].partition("<!-- end ranges -->")[0]
+        return ranges + "".join(map(explanations, set(re.findall(r"\]\((\w+)\.md", ranges))))
+
+    found = explanations(method)
+    for name, item in all_methods()[method].config.hyperparameters().items():
+        assert re.search(rf"\| `{name}` \|.*\| {re.escape(item.meaning)}", found), name
+        assert not item.searched or str(item.search) in found, name
+
+
+def test_the_manual_stays_short():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in pages) < 31_000
+
+
 def test_every_link_leads_to_a_file():
     links = [
         (page, link)
