@@ -74,7 +74,8 @@ def commands() -> str:
         for earlier in COMMANDS:
             if same := [f"`{flag[0].split()[0]}`" for flag in flags if explained_in.get(flag) == earlier]:
                 lines += ["", f"As in [{earlier}](#{earlier}): {', '.join(same)}."]
-        explained_in = dict.fromkeys(flags, name) | explained_in
+        # A positional argument stays in each command's own table.
+        explained_in = {flag: name for flag in flags if flag[0].startswith("--")} | explained_in
     lines += ["", f"## {READING.name}", "", f"These commands take the flags below: {', '.join(readers)}."]
     return "\n".join(lines + _table("Argument", _flag_groups("launch")[READING.name]))
 

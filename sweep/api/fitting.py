@@ -80,7 +80,7 @@ def _best_model(plan: Plan, device: str) -> SavedModel:
 def fit(
     method: str = AUTO, data: str | Path | pd.DataFrame | None = None, *, device: str = "cpu", **flags: Any
 ) -> Model | TargetModels:
-    """Fit `auto`, or one method's defaults, here, with no Ray or MLflow. `trials` tune one after another.
+    """Fit `auto`, or one method's defaults, in this process, with no Ray or MLflow. `trials` run in turn.
 
     The keywords are those of `run` that concern the data, the training and the search.
     """

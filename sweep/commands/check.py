@@ -34,7 +34,7 @@ def check(
     Args:
         folder: A sweep's folder, or a model's.
         data: Rows with the target, which the model has not seen.
-        method: Use this method's tuned model. Default: the refit if there is one, or else the winner.
+        method: Use this method's tuned model. Default: the refit, or else the winner.
         level: The probability that the intervals should hold.
         as_json: Print only JSON on standard output.
         group: Rows that agree in these columns are not independent. Default: as launched.

@@ -43,13 +43,13 @@ def predict(
         folder: A sweep's folder, or a model's. Several targets give `<target>_mean` and so on.
         data: The table. Its features are matched by name.
         output: The file to write: .csv, .tsv, .csv.gz, .parquet or .xlsx.
-        method: Use this method's tuned model. Default: the refit if there is one, or else the winner.
+        method: Use this method's tuned model. Default: the refit, or else the winner.
         level: The probability between `lower` and `upper`.
-        quantiles: Adds a column for each, as 0.1,0.5.
-        exceeds: Adds the chance that the target is above each value, as 34,64.
+        quantiles: Add a column for each, such as 0.1,0.5.
+        exceeds: Add the chance that the target is above each value, such as 34,64.
         adapt: Adapt `lower` and `upper` to the labels of earlier rows, where the table has them.
         time: For --adapt, the columns that order the rows. Default: as launched, or else the table's order.
-        explain: Adds each feature's part in `mean` and in `std`, as Shapley values.
+        explain: Add each feature's part in `mean` and in `std`, as Shapley values.
         input_std: A feature's noise in its units, as COL=VALUE or COL=COL_OF_STDS. Repeatable.
         propagation: The rule that carries that noise through: monte_carlo (the default), taylor1, taylor2,
             moment_matching, gauss_hermite or unscented.

@@ -32,7 +32,7 @@ def recalibrate(
         folder: A sweep's folder, or a model's.
         data: Rows with the target, which the model has not seen.
         out: The new model's folder, outside the old one's.
-        method: Use this method's tuned model. Default: the refit if there is one, or else the winner.
+        method: Use this method's tuned model. Default: the refit, or else the winner.
         calibrate_by: Calibrate within each value of this column. Default: as before; '' for all rows alike.
         group: Rows that agree in these columns are not independent. Default: as launched.
         time: The columns that order the rows in time. Default: as launched.

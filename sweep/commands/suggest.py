@@ -30,11 +30,11 @@ def suggest(
 
     Args:
         folder: A sweep's folder, or a model's.
-        candidates: The rows that you could measure. Its features are matched by name.
+        candidates: The rows that you could measure. Features are matched by name.
         goal: max or min to find the target's best value, or learn to improve the model.
         output: The file to write: .csv, .tsv, .csv.gz, .parquet or .xlsx.
         count: How many rows to measure together.
-        method: Use this method's tuned model. Default: the refit if there is one, or else the winner.
+        method: Use this method's tuned model. Default: the refit, or else the winner.
         plugin: The file or module that defines the model's method or backbone. Repeatable.
     """
     from sweep.models.suggesting import check_request

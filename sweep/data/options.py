@@ -20,11 +20,11 @@ class DataOptions(ReadOptions):
     target: Annotated[str | None, flag(MAIN, "COL,...")] = None
     """The column to predict. With A,B, each gets a sweep of its own, on one split."""
     features: Annotated[list[str], flag(COLUMNS, "COL,...")] = []
-    """The columns to predict from, as A,B. Default: every column that has no other role."""
+    """The columns to predict from. Default: all that have no other role."""
     drop: Annotated[list[str], flag(COLUMNS, "COL,...")] = []
-    """Columns to leave out, as A,B."""
+    """Columns to leave out."""
     categorical: Annotated[list[str], flag(COLUMNS, "COL,...")] = []
-    """Columns to treat as categories even if they hold numbers, as A,B."""
+    """Columns that are categories even if they hold numbers."""
     weight: Annotated[str | None, flag(COLUMNS, "COL")] = None
     """How much each row counts, in training, calibration and every score."""
     target_std: Annotated[str | None, flag(COLUMNS, "STD", allow_leading_hyphen=True)] = None
@@ -62,7 +62,7 @@ class DataOptions(ReadOptions):
     input_std: Annotated[list[str], flag(INPUT_NOISE, "COL=STD")] = []
     """A feature's known noise in its units, as COL=VALUE or COL=COL_OF_STDS. Repeatable."""
     propagation: Annotated[Rule | None, flag(INPUT_NOISE, "RULE")] = None
-    """Carry that noise through methods that do not account for it. For noise that training rows lack."""
+    """Carry noise that training rows lack through methods that do not model it."""
     slice: Annotated[list[str], flag(RESULTS, "COL")] = []
     """Also give metrics for each value or bin of a column, as COL or COL=EDGE,EDGE. Repeatable."""
     min_target: Annotated[float | None, flag(COLUMNS, "X")] = Field(None, allow_inf_nan=False)

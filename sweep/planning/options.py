@@ -50,7 +50,7 @@ def _hyperparameter_of(pin: str) -> str:
 
 class LaunchOptions(DataOptions):
     method: Annotated[list[str], flag(MAIN, "NAME,...")] = []
-    """The methods to tune, as A,B, or `all`. Default: `auto`, which chooses, tunes and stacks several."""
+    """The methods to tune, or `all`. Default: `auto`, which chooses, tunes and stacks several."""
     data: Annotated[Any, flag(MAIN, "FILE"), _AS_TYPED] = "storms"
     """A table, an image set's folder, or the name of a built-in set."""
 
@@ -62,13 +62,13 @@ class LaunchOptions(DataOptions):
     time_budget: Annotated[str | None, flag(MAIN, "TIME")] = None
     """Such as 10m. For auto, the whole command's time. Otherwise each method's, for starting trials."""
     trial_timeout: Annotated[str | None, flag(SEARCH, "TIME")] = None
-    """A trial that runs longer than this, such as 30m, is ended and recorded as failed."""
+    """End a trial as failed after this long, such as 30m."""
     epochs: Annotated[int | None, flag(SEARCH, "N")] = Field(None, ge=1, le=10_000_000)
     """Most epochs in a trial. Default: from 1000 on tiny tables down to 10 on large ones."""
     no_early_stopping: Annotated[bool, flag(SEARCH)] = False
     """Turn off both pruning and patience."""
     sampler: Annotated[Literal["tpe", "random"], flag(SEARCH, "NAME")] = "tpe"
-    """How configurations are proposed: by Optuna's TPE, or at random."""
+    """What proposes configurations: tpe, which is Optuna's, or random."""
     metric: Annotated[list[str], flag(SEARCH, "NAME,...")] = Field(["crps"], min_length=1)
     """The validation objective, crps by default. With A,B, the first chooses from their Pareto front."""
     set: Annotated[list[str], flag(SEARCH, "NAME=VALUE")] = []
@@ -95,7 +95,7 @@ class LaunchOptions(DataOptions):
     wait_for_nodes: Annotated[str, flag(CLUSTER, "TIME")] = "15m"
     """How long a joined cluster may take to supply the first worker."""
     checkpoint_every: Annotated[str, flag(CLUSTER, "TIME")] = "30s"
-    """How often a running trial is saved, to go on from there if its node is lost or the sweep stops."""
+    """How often a trial is saved, to resume after a lost node or a stop."""
     storage: Annotated[str | None, flag(CLUSTER, "URI")] = None
     """A folder or URI that all nodes share. It keeps a copy of the sweep, to resume on a new cluster."""
     cpus_per_trial: Annotated[float, flag(CLUSTER, "N")] = Field(1, gt=0, le=10_000)
