@@ -28,6 +28,7 @@ from methods.core.predictive.base import Predictive
 from methods.core.predictive.bounded import Beta, Gamma, LogNormal, NegativeBinomial
 from methods.core.predictive.normal import Normal
 from methods.core.rows import Rows, TrialData
+from methods.core.thinning import evenly_spaced
 from methods.core.training import Trainer
 from methods.running.trainable import make_trainable
 from search_spaces.boosting import BoostingConfig
@@ -282,7 +283,7 @@ class Boosting(Method[BoostingConfig]):
             if not is_at.all():
                 rows, folds = rows.take(~is_at), folds[~is_at]
         self.boosters["mean"] = self._boost_location(rows, folds, members)
-        some = slice(None, None, -(-len(rows) // _MOST_NOISE_ROWS))
+        some = evenly_spaced(len(rows), _MOST_NOISE_ROWS)
         rows, folds = rows.take(some), folds[some]
         out_of_fold = np.empty_like(rows.y)
         for fold in np.unique(folds):

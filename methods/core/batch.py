@@ -1,6 +1,5 @@
 """Rows as tensors on a device."""
 
-import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from methods.core.rows import NO_TARGET, Rows
+from methods.core.thinning import evenly_spaced
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Batch:
 
     def at_most(self, rows: int) -> "Batch":
         """Evenly spaced rows."""
-        return self.take(slice(None, None, math.ceil(len(self) / rows)))
+        return self.take(evenly_spaced(len(self), rows))
 
     def double(self) -> "Batch":
         tensors = self.fields().items()

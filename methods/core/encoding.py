@@ -17,6 +17,7 @@ from torch.nn import functional
 from methods.core.label_effects import fit_effects
 from methods.core.layout import Layout, OneHot, find_knots
 from methods.core.rows import Rows, TrialData
+from methods.core.thinning import evenly_spaced
 from search_spaces.space import Shape
 
 # Begins the names of its arrays in a model's state.
@@ -144,7 +145,7 @@ def _rotation(x: NDArray[np.float32], columns: list[int]) -> NDArray[np.float64]
 
     In a spectrum the signal lies in components far smaller than the first, which hardly move a distance.
     """
-    numbers = x[:: -(-len(x) // _ROWS_AT_ONCE), columns].astype(float)
+    numbers = x[evenly_spaced(len(x), _ROWS_AT_ONCE), columns].astype(float)
     _, lengths, axes = np.linalg.svd(numbers - numbers.mean(0), full_matrices=False)
     count = min(_MOST_COMPONENTS, np.sum(lengths > _LEAST_COMPONENT * lengths[0]))
     rotation = np.zeros((1 + count, x.shape[1]))

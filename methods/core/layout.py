@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from methods.core.thinning import evenly_spaced
 from search_spaces.space import FEWEST_RAMPS_EACH, MOST_RAMPS, MOST_RAMPS_EACH
 
 _MOST_ROWS = 4096
@@ -47,7 +48,7 @@ class Layout:
 
 def find_knots(x: NDArray[np.float32], one_hot: tuple[OneHot, ...] = ()) -> dict[int, NDArray[np.float64]]:
     """`Layout.knots` of the training rows `x`, for each column that holds more than two values."""
-    ordered = np.sort(x[:: -(-len(x) // _MOST_ROWS)], axis=0)
+    ordered = np.sort(x[evenly_spaced(len(x), _MOST_ROWS)], axis=0)
     varies = (np.diff(ordered, axis=0) > 0).sum(0) > 1
     varies[[feature.start + feature.common for feature in one_hot if feature.rarer]] = False
     columns = np.flatnonzero(varies).tolist()

@@ -17,7 +17,7 @@ from methods.core.label_noise import squared_errors
 from methods.core.predictive.base import Predictive
 from methods.core.predictive.mixture import Mixture
 from methods.core.predictive.normal import Normal
-from methods.core.predictive.tobit import RoughlyCensored
+from methods.core.predictive.roughly_censored import RoughlyCensored
 from search_spaces.target import TargetScale
 
 # In standard deviations of the target. It keeps the NLL finite where a fit is exact.

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from methods.core.weights import weighted_variance
+from methods.core.weights import or_equal, weighted_variance
 
 Column = NDArray[np.float64]
 
@@ -36,7 +36,7 @@ def interval_scores(y: Column, lower: Column, upper: Column, level: float = INTE
 def observed_coverage(central_level: Column, weight: Column | None = None) -> Column:
     """The share of rows inside the central interval, at each of `CALIBRATION_LEVELS`."""
     order = np.argsort(central_level)
-    inside = np.append(0, np.cumsum(np.ones(len(order)) if weight is None else weight[order]))
+    inside = np.append(0, np.cumsum(or_equal(weight, len(order))[order]))
     return inside[np.searchsorted(central_level[order], CALIBRATION_LEVELS, side="right")] / inside[-1]
 
 

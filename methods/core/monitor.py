@@ -20,6 +20,7 @@ from methods.core.predictive.labels import roughly_with_label_error
 from methods.core.predictive.units import in_units, uncensored
 from methods.core.rows import Rows, TrialData
 from methods.core.stage import BaseStage
+from methods.core.thinning import evenly_spaced
 
 _MOST_ROWS = 2048
 _MOST_CHECKS = 60
@@ -65,7 +66,7 @@ class Monitor:
         self._pruning_thresholds, self.metric = pruning_thresholds, plan.metric
         self._method, self._stage, self._val, self._device = method, stage, data.val, device
         self._plan, self._history, self._scale = plan, history, data.target_scale
-        self.row_count = math.ceil(len(data.val) / math.ceil(len(data.val) / _MOST_ROWS))
+        self.row_count = len(data.val.y[evenly_spaced(len(data.val), _MOST_ROWS)])
         self._batchable = stage.config.batches_on(data.shape)
         # The models of a cohort are checked together, though their stages differ in length.
         shared_interval = math.ceil(trial_epochs / _MOST_CHECKS)
@@ -89,7 +90,7 @@ class Monitor:
 
     def rows_from(self, val: Rows) -> Batch:
         """Those that are scored, with `y` in the target's units."""
-        rows = val.take(slice(None, None, math.ceil(len(val) / _MOST_ROWS)))
+        rows = val.take(evenly_spaced(len(val), _MOST_ROWS))
         y = torch.tensor(self._scale.to_units(rows.y), device=self._device)
         return replace(Batch.of(rows, self._device), y=y)
 

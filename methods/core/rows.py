@@ -77,6 +77,13 @@ class Rows:
         """1 for a row with an empty cell, and else 0."""
         return None if self.empty is None else self.empty.any(1).astype(float)
 
+    @property
+    def dependent_sets(self) -> NDArray[np.int64] | None:
+        """Numbers the groups, or else the stretches of time, whose rows are not independent."""
+        if self.groups is None and self.times is not None:
+            return time_blocks(self.times, self.series)
+        return self.groups
+
     def _arrays(self) -> dict[str, Any]:
         return {name: values for name, values in vars(self).items() if values is not None}
 

@@ -6,6 +6,10 @@ from numpy.typing import NDArray
 Values = NDArray[np.float64]
 
 
+def or_equal(weight: Values | None, count: int) -> Values:
+    return np.ones(count) if weight is None else weight
+
+
 def effective_rows(weight: Values) -> float:
     """How many equally weighted rows would give as sure a mean (Kish 1965)."""
     return float(weight.sum() ** 2 / np.sum(weight**2))

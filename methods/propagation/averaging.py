@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from methods.core.predictive.base import Point, Predictive
+from methods.core.predictive.by_row import ByRow
 from methods.core.predictive.latent import DENSE_PROBITS, latent_quantiles, mixed_quantiles
-from methods.core.predictive.propagated import ByRow
 from methods.core.predictive.quantiles import SmoothQuantiles
 from methods.propagation.mixing import mix
 from search_spaces.target import UNSCALED, TargetScale

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from methods.core.method import Method
 from methods.core.predictive.base import Predictive
+from methods.core.predictive.by_row import Propagated
 from methods.core.predictive.normal import Normal
-from methods.core.predictive.propagated import Propagated
 from methods.propagation.input_noise import InputNoise
 from methods.propagation.mixing import is_gaussian, mix, stretched_from_bound
 from methods.propagation.moment_matching import moment_matching

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+from methods.core.cohort_size import MOST_CELLS, most_models
 from methods.core.devices import outside_inference_mode
 from methods.core.method import Method
 from methods.core.plan import Outcome, TrialPlan
-from methods.core.room import MOST_CELLS, most_models
 from methods.core.rows import TrialData
 from methods.core.training import Trainer
 from methods.running.fitting import Fold, Trial, fit

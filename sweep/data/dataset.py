@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from methods.core.rows import Rows, TrialData, time_blocks
+from methods.core.rows import Rows, TrialData
 from search_spaces.target import TargetScale
 from sweep.data.conventions import Conventions
 from sweep.data.encode import Encoder
@@ -34,9 +34,8 @@ class HeldOut(Rows):
     @property
     def resampling_groups(self) -> NDArray[np.integer]:
         """Numbers the sets of rows that are not independent of each other."""
-        if self.groups is not None:
-            return self.groups
-        return self.row if self.times is None else time_blocks(self.times, self.series)
+        sets = self.dependent_sets
+        return self.row if sets is None else sets
 
 
 @dataclass(frozen=True, repr=False)

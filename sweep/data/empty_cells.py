@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from methods.core.rows import Rows
+from methods.core.thinning import evenly_spaced
 from sweep.data.encode import Categorical, Date, Encoder, Numeric, PlausibleValues, is_learnable
 
 DRAWS = 64
@@ -28,17 +29,17 @@ def fit_plausible_values(encoder: Encoder, rows: Rows) -> PlausibleValues:
     """From the encoded training rows."""
     empty = np.zeros((len(rows), len(encoder.features)), bool) if rows.empty is None else rows.empty
     plausible, scores = PlausibleValues(), []
-    every = -(-len(rows) // _MOST_ROWS)
+    some = evenly_spaced(len(rows), _MOST_ROWS)
     for at, (feature, columns) in enumerate(zip(encoder.features, encoder.blocks, strict=True)):
-        filled = rows.x[~empty[:, at], columns][::every]
+        filled = rows.x[~empty[:, at], columns][some]
         if isinstance(feature, Categorical):
             plausible.shares[feature.name] = filled[:, : len(feature.categories)].mean(0, np.float64).tolist()
             is_learnt = "" in feature.categories and is_learnable(empty[:, at])
         else:
             quantiles = np.quantile(filled[:, 0].astype(float), [_NORMAL.cdf(score) for score in _SCORES])
             plausible.quantiles[feature.name] = quantiles.tolist()
-            own = _normal_scores(rows.x[::every, columns.start], quantiles.tolist())
-            scores.append(np.where(empty[::every, at], 0, own))
+            own = _normal_scores(rows.x[some, columns.start], quantiles.tolist())
+            scores.append(np.where(empty[some, at], 0, own))
             is_learnt = feature.flags_empty
         if is_learnt:
             plausible.learnt.append(feature.name)

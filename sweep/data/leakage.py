@@ -1,10 +1,10 @@
 """Signs that a table will flatter every method. They are reported, and change no choice."""
 
-import math
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from methods.core.thinning import evenly_spaced
 
 _LEAK_CORRELATION = 0.99
 _MOST_ROWS = 5000
@@ -12,8 +12,8 @@ _MOST_ROWS = 5000
 
 def likely_leaks(x: NDArray[np.float32], y: NDArray[np.float64], names: list[str]) -> list[str]:
     """Features that all but give the training rows' target away, by value or by rank."""
-    every = math.ceil(len(y) / _MOST_ROWS)
-    frame = pd.DataFrame(np.column_stack([x[::every], y[::every]]))
+    some = evenly_spaced(len(y), _MOST_ROWS)
+    frame = pd.DataFrame(np.column_stack([x[some], y[some]]))
     strengths = np.zeros(len(names))
     for columns in (frame.to_numpy(), frame.rank().to_numpy()):
         centred = columns - columns.mean(0)

@@ -27,7 +27,7 @@ def with_strata(
     """
     found = {}
     for number, rows in large_strata(held_out, strata).items():
-        own = held_out.of_rows(rows)
+        own = held_out.take(rows)
         if saved.conformal:
             scores = conformal_scores(own, saved.calibration or UNCHANGED)
             found[number] = Stratum(calibration=saved.calibration, conformal=scores)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from methods.core.metrics import CALIBRATION_LEVELS, INTERVAL_LEVEL, Column, area_between, interval_scores
+from methods.core.weights import effective_rows
 
 _DRAWS = 1000
 # More groups than this are merged at random, which keeps the resampling quick and changes no variance.
@@ -31,11 +32,6 @@ def _weighed(rows: pd.DataFrame) -> pd.DataFrame:
 def _group_numbers(rows: pd.DataFrame) -> NDArray[np.intp]:
     numbers, distinct = pd.factorize(rows["group"])
     return np.random.default_rng(0).permutation(len(distinct))[numbers] % _MOST_GROUPS
-
-
-def _effective_count(sizes: NDArray[Any]) -> float:
-    """Kish's: the number of equal groups that tell as much as these uneven ones."""
-    return float(sizes.sum() ** 2 / np.sum(sizes**2))
 
 
 def _terms(rows: pd.DataFrame, metric: str) -> list[Column]:
@@ -113,7 +109,7 @@ def paired_difference(
         if not np.isfinite(differences[0]):
             return unknown
         difference = float(differences[0])
-        degrees = max(_effective_count(np.bincount(groups, rows["weight"])) - 1, 1)
+        degrees = max(effective_rows(np.bincount(groups, rows["weight"])) - 1, 1)
         of_rows = differences[np.isfinite(differences)].var() * (degrees + 1) / degrees
         variances = np.array([of_rows, *(np.square(side["std"]) for side in luck)])
         total = variances.sum()
@@ -133,13 +129,13 @@ def _share_interval(rows: pd.DataFrame, inside: pd.Series, tail: float) -> dict[
         return {"low": 0.0, "high": 1.0}
     weight, covered = rows["weight"].to_numpy() / rows["weight"].sum(), inside.to_numpy()
     share = min(weight @ covered, 1)
-    count, most = _effective_count(np.bincount(groups, weight)), _effective_count(weight)
+    count, most = effective_rows(np.bincount(groups, weight)), effective_rows(weight)
     degrees = max(count - 1, 1)
     variance = np.sum(np.bincount(groups, weight * (covered - share)) ** 2) * (degrees + 1) / degrees
     is_mixed = covered.any() and not covered.all() and variance > 0
-    effective_rows = np.clip(share * (1 - share) / variance, count, most) if is_mixed else count
+    worth = np.clip(share * (1 - share) / variance, count, most) if is_mixed else count
     # Wilson's z² / n, with Student's t for z.
-    shrinkage = special.stdtrit(degrees, tail) ** 2 / effective_rows
+    shrinkage = special.stdtrit(degrees, tail) ** 2 / worth
     centre = (share + shrinkage / 2) / (1 + shrinkage)
     half = math.sqrt(shrinkage * share * (1 - share) + shrinkage**2 / 4) / (1 + shrinkage)
     return {"low": float(max(centre - half, 0)), "high": float(min(centre + half, 1))}

@@ -9,6 +9,7 @@ import numpy as np
 from methods.core.columns import in_chunks, join_columns
 from methods.core.metrics import Column, as_loss
 from methods.core.stacking import best_weights, labelled_terms
+from methods.core.thinning import evenly_spaced
 from search_spaces.catalog import all_methods
 from sweep.data.dataset import Dataset, HeldOut
 from sweep.models.predictor import Predictor
@@ -63,7 +64,7 @@ def best_stack(saved: list[SavedModel], ledger: Ledger, dataset: Dataset) -> Sta
     terms = []
     for views in zip(*(validation_views(model, dataset) for model in saved), strict=True):
         rows = views[0][1]
-        rows = rows.take(np.arange(0, len(rows), -(-len(rows) // _MOST_ROWS)))
+        rows = rows.take(np.arange(len(rows))[evenly_spaced(len(rows), _MOST_ROWS)])
         terms.append(_terms([model for model, _ in views], rows, dataset, ledger.metric))
     stack = _mixed(saved, best_weights(join_columns(terms)), ledger, dataset)
     # The weights are the best for the members as published. Calibrated, the leader may do better alone.

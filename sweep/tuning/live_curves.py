@@ -2,12 +2,12 @@
 
 import contextlib
 import copy
-import math
 import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from methods.core.plan import History
+from methods.core.thinning import evenly_spaced
 from sweep.results.mlflow_updates import Curves
 from sweep.tuning.ray_workarounds import NoticeBoard
 
@@ -30,7 +30,7 @@ def _curves_of(history: History) -> Curves:
     history.curves = {key: points.copy() for key, points in history.curves.copy().items()}
     history.name_final_curve()
     return {
-        key: points[:: math.ceil(len(points) / _MOST_POINTS)]
+        key: points[evenly_spaced(len(points), _MOST_POINTS)]
         for key, points in history.curves.items()
         if points
     }

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
+from methods.core.cohort_size import most_models
 from methods.core.plan import Outcome
-from methods.core.room import most_models
+from methods.core.thinning import evenly_spaced
 from sweep.models.saved_model import SavedModel
 from sweep.planning.plan import Plan
 from sweep.results.ledger import Ledger, Trial
@@ -21,7 +22,8 @@ _CURVE_POINTS = 50
 
 
 def _thinned(curve: list[tuple[int, float]]) -> list[tuple[int, float]]:
-    return curve[:: -math.ceil(len(curve) / _CURVE_POINTS)][::-1]
+    """It keeps the last point."""
+    return curve[::-1][evenly_spaced(len(curve), _CURVE_POINTS)][::-1]
 
 
 class _Queue:

@@ -28,8 +28,9 @@ from methods.core.calibration.variance import fit_variance
 from methods.core.metrics import Column
 from methods.core.predictive.censored import LEAST_MASS, cells
 from methods.core.predictive.labels import with_label_error
-from methods.core.rows import Rows, time_blocks
-from methods.core.weights import effective_rows, resampled, weighted_quantile, weighted_variance
+from methods.core.rows import Rows
+from methods.core.thinning import evenly_spaced
+from methods.core.weights import effective_rows, or_equal, resampled, weighted_quantile, weighted_variance
 from search_spaces.target import TargetScale
 
 Index = NDArray[np.intp]
@@ -57,10 +58,6 @@ _ROWS_FOR_LINE, _LEAST_SLOPE, _SHARES_OF_LINE = 4000, 1.15, (0.5, 1.0)
 _GAIN_FOR_LINE, _MOST_STRETCH = 1, 1.15
 
 
-def _spaced(count: int, most: int) -> slice:
-    return slice(None, None, -(-count // most))
-
-
 def _variance_among(means: Column, weight: Column | None) -> float:
     """Of models' `means` [models, rows]. It is found from the mean std, which few rows do not sway."""
     freedom = len(means) - 1
@@ -73,14 +70,14 @@ def _variance_among(means: Column, weight: Column | None) -> float:
 def compared_rows(by_fold: Sequence[Rows]) -> Rows:
     """Some of the held-out rows, on which the fold models are compared with each other."""
     rows = reduce(Rows.join, by_fold)
-    return rows.take(_spaced(len(rows), _COMPARED_ROWS))
+    return rows.take(evenly_spaced(len(rows), _COMPARED_ROWS))
 
 
 def independent_rows(
     errors: Column, sets: Index | None, prior_sets: int = _PRIOR_SETS, weight: Column | None = None
 ) -> float:
     """How many independent rows these are worth, by the design effect of their errors' signs and sizes."""
-    weight = np.ones(len(errors)) if weight is None else weight
+    weight = or_equal(weight, len(errors))
     rows = effective_rows(weight)
     if sets is None:
         return rows
@@ -137,11 +134,7 @@ class HeldOutForecasts:
     def of(cls, by_fold: Sequence[Rows], forecasts: Sequence[Forecasts], scale: TargetScale) -> Self:
         rows = reduce(Rows.join, by_fold)
         folds = np.repeat(np.arange(len(by_fold)), [len(part) for part in by_fold])
-        sets = (
-            time_blocks(rows.times, rows.series)
-            if rows.groups is None and rows.times is not None
-            else rows.groups
-        )
+        sets = rows.dependent_sets
         forward = rows.times is not None and len(by_fold) > 1
         # No choice of rows may then have a total weight of 0.
         weight = None if rows.weight is None else rows.weight.clip(_LEAST_WEIGHT * rows.weight.max())
@@ -153,14 +146,14 @@ class HeldOutForecasts:
         """The rows without their features."""
         return Rows(np.empty((len(self.y), 0), np.float32), self.y, y_std=self.y_std, weight=self.weight)
 
-    def _take(self, index: slice | Index) -> Self:
+    def take(self, index: slice | Index) -> Self:
         arrays: dict[str, Any] = {
             name: values[index] for name, values in vars(self).items() if isinstance(values, np.ndarray)
         }
         return replace(self, forecasts=self.forecasts.take(index), **arrays)
 
-    def of_rows(self, index: Index) -> Self:
-        return self._take(index)
+    def _at_most(self, rows: int) -> Self:
+        return self.take(evenly_spaced(len(self.y), rows))
 
     def scores(self, rescaled: Rescaled) -> Column:
         """Each row's normal score under its `rescaled` forecast."""
@@ -185,7 +178,7 @@ class HeldOutForecasts:
         if self.ranges is None or self.forecasts.keeps_to_support or np.isfinite(self.ranges).all():
             return found
         found = self._on_tobit_line(found, fold_means)
-        return self._take(_spaced(len(self.y), _MOST_ROWS))._with_labels_mean(found)
+        return self._at_most(_MOST_ROWS)._with_labels_mean(found)
 
     def _quantiles(self, calibration: Calibration) -> Column:
         rescaled = Rescaled(self.forecasts, calibration)
@@ -193,7 +186,7 @@ class HeldOutForecasts:
 
     def _on_tobit_line(self, plain: Calibration, fold_means: Sequence[Column]) -> Calibration:
         """The line assumes Gaussian errors. So it is taken, whole or in part, only if it clearly gains."""
-        some = self._take(_spaced(len(self.y), _ROWS_FOR_LINE))
+        some = self._at_most(_ROWS_FOR_LINE)
         ranges = some.ranges
         assert ranges is not None and plain.rows
 
@@ -226,7 +219,7 @@ class HeldOutForecasts:
         return stretched_from(low, calibration, float(wanted / max(given, wanted / _MOST_STRETCH)))
 
     def _about_the_mean(self, fold_means: Sequence[Column]) -> Calibration:
-        rows = self._take(_spaced(len(self.y), _MOST_ROWS))
+        rows = self._at_most(_MOST_ROWS)
         errors = rows.latent_errors()
         count = within_folds = independent_rows(errors, rows.sets, weight=rows.weight)
         if self.forward:
@@ -258,7 +251,7 @@ class HeldOutForecasts:
         observed, weight = self.scores(rescaled), self.weight
         if self.y_std is not None:
             # A label that is mostly error says little of the true value's shape.
-            given = np.ones(len(self.y)) if weight is None else weight
+            given = or_equal(weight, len(self.y))
             weight = given * (rescaled.std / rescaled.label_std(self.y_std)) ** 2
             count = min(count, effective_rows(weight))
         equal = resampled(observed, weight)
@@ -280,7 +273,7 @@ class HeldOutForecasts:
 
     def _wins(self, first: Calibration, second: Calibration, count: float, errors: float) -> bool:
         """By this many standard `errors`, in a paired test of these rows' NLL."""
-        some = self._take(_spaced(len(self.y), _TESTED_ROWS))
+        some = self._at_most(_TESTED_ROWS)
         y, y_std = torch.tensor(some.y), None if some.y_std is None else torch.tensor(some.y_std)
 
         def log_density(calibration: Calibration) -> Column:
@@ -305,7 +298,7 @@ class HeldOutForecasts:
         Each new row's own d is then added to its variance, so the mean of d comes off twice.
         `error` is the mean absolute error, in corrected stds.
         """
-        compared = self._take(_spaced(len(self.y), _COMPARED_ROWS))
+        compared = self._at_most(_COMPARED_ROWS)
         std = Rescaled(compared.forecasts, calibration).std
         disagreement = _variance_among(fold_means / std, compared.weight)
         count = len(fold_means)
@@ -327,4 +320,4 @@ class HeldOutForecasts:
                 units = np.unique(self.sets, return_inverse=True)[1]
             parts = units * _PARTS // (units.max() + 1)
         for part in np.unique(parts):
-            yield np.flatnonzero(parts == part), self._take(np.flatnonzero(parts != part)).calibration()
+            yield np.flatnonzero(parts == part), self.take(np.flatnonzero(parts != part)).calibration()

@@ -11,6 +11,7 @@ from methods.core.calibration.applying import Rescaled
 from methods.core.calibration.forecasts import Forecasts
 from methods.core.calibration.records import Calibration
 from methods.core.rows import Rows
+from methods.core.weights import or_equal
 
 # In standard deviations, so that one wild error does not set the scale.
 _LARGEST_ERROR = 6.0
@@ -27,7 +28,7 @@ def with_incomplete_scale(
     incomplete = forecasts.incomplete > 0
     std = Rescaled(forecasts, calibration).label_std(labels.y_std)
     errors = (np.abs(labels.y - forecasts.mean) / std).clip(1e-9, _LARGEST_ERROR)
-    weight = np.ones_like(errors) if labels.weight is None else labels.weight
+    weight = or_equal(labels.weight, len(errors))
     share = np.average(incomplete, weights=weight).clip(1e-12, 1 - 1e-12)
     variance = _ROW_VARIANCE / (independent_rows * share * (1 - share))
     trust = _PRIOR_VARIANCE / (_PRIOR_VARIANCE + variance)

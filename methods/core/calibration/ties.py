@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from methods.core.metrics import Column
+from methods.core.weights import or_equal
 
 # Steps that take the scores to be Gaussian, which settles ranges that no exact score lies in, and free steps.
 _GAUSSIAN_STEPS, _FREE_STEPS = 6, 8
@@ -20,7 +21,7 @@ def untied(lower: Column, upper: Column, weight: Column | None) -> Column:
     tied = np.flatnonzero(lower < upper)
     tied = tied[np.lexsort((lower[tied], upper[tied]))]
     scores, low, high = upper.copy(), lower[tied], upper[tied]
-    weight = np.ones(len(scores)) if weight is None else weight
+    weight = or_equal(weight, len(scores))
     # Like ranges get evenly spread places, so that the steps add up no sampling error.
     places = (np.sqrt(2) * np.arange(1, len(tied) + 1)) % 1
 

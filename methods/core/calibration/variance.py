@@ -6,6 +6,7 @@ import numpy as np
 
 from methods.core.calibration.forecasts import Forecasts, or_zero
 from methods.core.rows import Rows
+from methods.core.thinning import evenly_spaced
 from methods.core.weights import weighted_quantile
 
 # Errors are taken to be Student's t, so that a few wild ones do not set the spread of all rows.
@@ -23,7 +24,7 @@ _LEAST_SQUARED_ERROR = 1e-20
 
 def fit_variance(forecasts: Forecasts, labels: Rows, independent_rows: float) -> tuple[float, float]:
     """The scale and the offset: each offset's best scale, averaged over the offsets by their posterior."""
-    some = slice(None, None, -(-len(labels) // _MOST_ROWS))
+    some = evenly_spaced(len(labels), _MOST_ROWS)
     forecasts, labels, df = forecasts.take(some), labels.take(some), _DEGREES_OF_FREEDOM
     mean = partial(np.average, axis=-1, weights=labels.weight, keepdims=True)
     squared_errors = (labels.y - forecasts.mean) ** 2 + _LEAST_SQUARED_ERROR

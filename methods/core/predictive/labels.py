@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from methods.core.predictive.base import Predictive
+from methods.core.predictive.by_row import ByRow
 from methods.core.predictive.mixture import Mixture
 from methods.core.predictive.normal import Normal
-from methods.core.predictive.propagated import ByRow
 from methods.core.predictive.transformed import LEAST_STD, Transformed
 
 _STEP = 0.125

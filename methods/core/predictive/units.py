@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from methods.core.predictive.base import Predictive
+from methods.core.predictive.by_row import ByRow
 from methods.core.predictive.censored import Censored, CensoredPool
 from methods.core.predictive.pool import LinearPool
-from methods.core.predictive.propagated import ByRow
 from methods.core.predictive.transformed import Affine, Transformed
 from search_spaces.target import Support, TargetScale
 

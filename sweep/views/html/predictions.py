@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from methods.core.metrics import CALIBRATION_LEVELS, Column, observed_coverage
-from methods.core.weights import effective_rows
+from methods.core.weights import effective_rows, or_equal
 from sweep.results.ledger import Ledger
 from sweep.results.row_scores import is_scored, read_row_scores, weights_of
 from sweep.results.summary import scored_bests
@@ -80,7 +80,7 @@ def retained_rmse(
 ) -> Column:
     """The RMSE of each share of the rows, taking the least uncertain first."""
     order = np.argsort(uncertainty)
-    weight = np.ones(len(errors)) if weight is None else weight[order]
+    weight = or_equal(weight, len(errors))[order]
     kept = np.cumsum(weight)
     last = np.maximum(np.searchsorted(kept - weight / 2, shares * kept[-1], side="right") - 1, 0)
     return np.sqrt(np.cumsum(weight * errors[order] ** 2)[last] / kept[last])
