@@ -20,7 +20,8 @@ from sweep.data.extremes import ABSURD, Fences
 from sweep.data.input_std import InputStds, read_stds
 from sweep.data.strata import Strata
 from sweep.images.spec import ImageInput
-from sweep.tables.names import casefold
+from sweep.tables.dates import DAY
+from sweep.tables.names import TRUTH_DIGITS, casefold
 from sweep.tables.numbers import ALSO_NAMES
 from sweep.tables.spelling import FORMAT_1, Spelling
 from sweep.tables.table import Table
@@ -30,8 +31,7 @@ _MOST_RARER = 20_000
 _MANY_LABELS = (10, MOST_CATEGORIES)
 # One absurd cell must not overflow a model's float32.
 _FARTHEST = 1e9
-_DAY = 86_400.0
-_CYCLES = {"year": 365.2425 * _DAY, "week": 7 * _DAY, "day": _DAY}
+_CYCLES = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
 
 
 def is_learnable(empty: NDArray[np.bool_]) -> bool:
@@ -235,8 +235,7 @@ class Categorical(BaseModel):
     def _positions(self, table: Table) -> NDArray[np.intp]:
         exact = {label: at for at, label in enumerate(self.categories + self.rare)}
         folded = {casefold(label): at for label, at in exact.items()}
-        # pandas and spreadsheets turn each of these into the other.
-        for word, digit in (("true", "1"), ("false", "0")):
+        for word, digit in TRUTH_DIGITS.items():
             if word in folded:
                 folded.setdefault(digit, folded[word])
         codes, labels = pd.factorize(self._labels(table))

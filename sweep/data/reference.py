@@ -19,7 +19,7 @@ from methods.core.image_bank import ImageBank
 from methods.core.rows import Rows
 from sweep.data.encode import Categorical, Encoder
 from sweep.data.novelty import FEWEST_IN_CELL, Detector, Matrix, fit_detector, share_below
-from sweep.tables.names import casefold
+from sweep.tables.names import TRUTH_DIGITS, casefold
 from sweep.tables.table import Table
 
 _MOST_ROWS, _MOST_IMAGES = 10_000, 1000
@@ -28,7 +28,6 @@ MOST_TYPICAL_ROWS = 16
 _CELLS_AT_ONCE = 1 << 22
 _IMAGES_AT_ONCE = 32
 _SELDOM = 0.05
-_TRUTHS = {"true": "1", "false": "0"}
 
 
 def constant_values(table: Table, roles: dict[str, str], train: NDArray[np.intp]) -> dict[str, str]:
@@ -37,7 +36,7 @@ def constant_values(table: Table, roles: dict[str, str], train: NDArray[np.intp]
 
 
 def _is_same_value(label: str, constant: str) -> bool:
-    first, second = (_TRUTHS.get(casefold(text), casefold(text)) for text in (label, constant))
+    first, second = (TRUTH_DIGITS.get(casefold(text), casefold(text)) for text in (label, constant))
     try:
         numbers = [float(text.replace(",", ".")) for text in (first, second)]
     except ValueError:

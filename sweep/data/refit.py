@@ -31,17 +31,16 @@ def _fold_count(dataset: Dataset, rows: int) -> int:
 
 def _with_ranges_of(encoder: Encoder, x: NDArray[np.float32]) -> Encoder:
     """So that a value which the refit has learnt from is not `outside_training`."""
-    features, column = [], 0
-    for feature in encoder.features:
+    features = []
+    for feature, columns in zip(encoder.features, encoder.blocks, strict=True):
         if isinstance(feature, Numeric):
-            ends = np.array([x[:, column].min(), x[:, column].max()], float)
+            ends = np.array([x[:, columns.start].min(), x[:, columns.start].max()], float)
             ends += _ROUNDING * (1 + np.abs(ends)) * [-1, 1]
             low, high = (feature.mean + feature.std * ends).tolist()
             feature = feature.model_copy(
                 update={"low": min(low, feature.low), "high": max(high, feature.high)}
             )
         features.append(feature)
-        column += len(feature.encoded_names)
     return encoder.model_copy(update={"features": features})
 
 

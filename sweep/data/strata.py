@@ -9,18 +9,18 @@ from pydantic import BaseModel
 
 from methods.core.rows import FEWEST_IN_STRATUM
 from sweep.common.errors import InputError
-from sweep.tables.names import casefold
+from sweep.tables.names import TRUTH_DIGITS, casefold
 from sweep.tables.numbers import ALSO_NAMES
 from sweep.tables.table import Table
 
 MOST_STRATA = 200
-# pandas and spreadsheets turn each of these into the other.
-_DIGITS = {"true": "1", "false": "0"}
 
 
 def _labels(table: Table, column: str) -> pd.Series:
     codes, labels = pd.factorize(table.labels(column, ALSO_NAMES))
-    return pd.Series(np.array([_DIGITS.get(label, label) for label in map(casefold, labels)], object)[codes])
+    return pd.Series(
+        np.array([TRUTH_DIGITS.get(label, label) for label in map(casefold, labels)], object)[codes]
+    )
 
 
 class Strata(BaseModel):

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from sweep.common.errors import InputError
 from sweep.data.options import DataOptions
+from sweep.tables.dates import DAY
 from sweep.tables.table import Table
 
-_DAY = 86_400.0
 _FEWEST_DATES = 10
 # Of the rows: on any one date, and with no date.
 _LARGEST_SHARE = 0.25
@@ -68,7 +68,7 @@ def _calendar_dates(table: Table, name: str, rows: NDArray[np.intp]) -> NDArray[
     except InputError:
         # If the column is a feature, reading it as one says what is wrong.
         return None
-    return dates if ((dates < 0) | (dates >= _DAY)).any() else None
+    return dates if ((dates < 0) | (dates >= DAY)).any() else None
 
 
 def _why_no_series(dates: NDArray[np.float64]) -> str | None:

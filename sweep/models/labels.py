@@ -10,11 +10,11 @@ from methods.core.metrics import Column
 from methods.core.rows import Rows
 from search_spaces.target import TargetScale
 from sweep.common.errors import InputError
-from sweep.data.build import FEWEST_ROWS
 from sweep.data.encode import Date
 from sweep.data.groups import find_replicates, read_groups
 from sweep.data.labelling import Labelling
 from sweep.data.options import DataOptions
+from sweep.data.partition import FEWEST_ROWS
 from sweep.data.roles import columns_of
 from sweep.data.strata import Strata
 from sweep.data.target_kind import fit_support

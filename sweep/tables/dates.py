@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from sweep.tables.numbers import matches
 
+DAY = 86_400.0
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _TIME = r"(?:[T, ]+\d{1,2}:\d\d.*)?"
 _YEAR_FIRST = rf"(?:1[6-9]|2[01])\d\d(?:[-/]\d\d|[-/.]\d\d?[-/.]\d\d?{_TIME})"

@@ -4,6 +4,8 @@ import unicodedata
 from collections.abc import Collection
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
+# pandas and spreadsheets turn each of these into the other.
+TRUTH_DIGITS = {"true": "1", "false": "0"}
 
 
 def casefold(name: str) -> str:
