@@ -18,26 +18,28 @@ validation:
 # The methods' own pages are reached from their list.
 not_in_nav: /methods/*
 nav:
-  - Quick start: index.md
-  - Guide:
-      - Choosing a method: methods/README.md
+  - Tutorial: index.md
+  - Bring data:
       - Your data: data.md
       - The target: targets.md
       - Images: images.md
       - Backbones: backbones.md
       - Uncertain inputs: uncertain-inputs.md
-      - Running a sweep, and MLflow: sweeps.md
+  - Find a model:
+      - Choosing a method: methods/README.md
+      - Running a sweep: sweeps.md
       - Calibration: calibration.md
       - Comparing methods: comparing.md
-      - Predicting: predicting.md
+  - Put it to work:
+      - Using a model: predicting.md
       - Python: python.md
       - Writing a plug-in: plugins.md
-      - Clusters: cluster.md
-  - Figures:
+      - Clusters and deploying: cluster.md
+  - Look up:
+      - Results: results.md
       - Performance: performance.md
       - Quality: benchmarks.md
       - Limits: limits.md
-  - Reference:
       - Commands: reference/commands.md
       - Python API: reference/python.md
       - Architecture: architecture.md

@@ -1,6 +1,12 @@
 """Run a sweep against the services of compose.yaml, as plain processes on loopback with random passwords.
 
-docs/cluster.md lists what it needs. PostgreSQL refuses to run as root.
+It runs two trials, on the services' default ports. It checks that PostgreSQL holds the runs, that the chosen
+model loads through S3, and that MLflow and S3 refuse a request with no login. Then it removes the servers.
+Run it as any user but root, whom PostgreSQL refuses:
+
+    micromamba create -y -p ~/uqsweep-services -c conda-forge postgresql seaweedfs docker-compose
+    pip install "mlflow[auth]" "psycopg[binary]" boto3
+    PATH=$PATH:~/uqsweep-services/bin python infra/check_tracking.py
 """
 
 import contextlib

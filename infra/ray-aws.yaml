@@ -1,6 +1,6 @@
 # An autoscaling cluster on AWS, for `ray up`. Fill in each REPLACE. See docs/cluster.md.
 cluster_name: uqsweep
-# `ray up` copies this machine's token to the nodes, and makes one if there is none.
+# `ray up` copies this machine's token, ~/.ray/auth_token, to the nodes, and makes one if there is none.
 auth_mode: token
 max_workers: 8
 idle_timeout_minutes: 5
@@ -17,6 +17,7 @@ auth:
 
 docker:
   # Built from infra/Dockerfile, under a name that the nodes can pull.
+  # For a private registry, add its `docker login` to initialization_commands.
   image: REPLACE/uqsweep:0.2.0
   container_name: uqsweep
   run_options: ["--ulimit nofile=65536:65536", "--volume /sweeps:/sweeps"]
@@ -32,6 +33,7 @@ available_node_types:
         ImageId: ami-REPLACE
         SubnetIds: [subnet-REPLACE]
         # Without a group of yours, Ray makes one that opens SSH to the world.
+        # It must admit all traffic from itself, and SSH from your machine.
         SecurityGroupIds: [sg-REPLACE]
         BlockDeviceMappings:
           - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 150}}
@@ -46,10 +48,11 @@ available_node_types:
     node_config:
       <<: *machine
       InstanceType: g6.xlarge
+      # Ray gives only the head a role for S3. For images under --storage s3://, add an IamInstanceProfile.
       # The trials of a reclaimed node go on from their last checkpoints.
       InstanceMarketOptions: {MarketType: spot}
 
-# Sweep folders live on an NFS share, such as EFS, which outlives the head.
+# Sweep folders live on an NFS share, such as EFS, which outlives the head. It must admit the security group.
 initialization_commands:
   - sudo mkdir -p /sweeps
   - mountpoint -q /sweeps || sudo mount -t nfs4 REPLACE:/ /sweeps
