@@ -11,6 +11,7 @@ from typing import Any
 from sweep.api.isolation import IsolatedJobs, is_disk_error, noting_error
 from sweep.api.judging import judge_models
 from sweep.common.errors import SweepError
+from sweep.common.own_files import REPORT
 from sweep.common.signals import interrupting_signals
 from sweep.common.uris import redact
 from sweep.planning.plan import Plan
@@ -106,7 +107,7 @@ class _Driver:
 
         ledger, winner = self._ledger, summary["best_method"]
         write_report(ledger, summary)
-        report = ledger.folder / "report.html"
+        report = ledger.folder / REPORT
         files = {report.name: report.read_bytes()} if report.exists() else {}
         plot = calibration_plot(ledger, winner) if winner and is_scored(ledger, winner) else None
         return files | ({"calibration.png": plot} if plot else {})

@@ -5,8 +5,7 @@ import errno
 from collections.abc import Iterator
 
 from methods.core.plan import Outcome
-from sweep.common.errors import SweepError, first_line
-from sweep.common.uris import redact
+from sweep.common.errors import one_line_cause
 from sweep.tuning.jobs import Job, JobSource
 
 _LONGEST_CAUSE = 500
@@ -18,11 +17,6 @@ def is_disk_error(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in numbers
 
 
-def _cause(error: Exception) -> str:
-    kind = "" if isinstance(error, SweepError) else f"{type(error).__name__}: "
-    return redact(kind + first_line(error))[:_LONGEST_CAUSE]
-
-
 @contextlib.contextmanager
 def noting_error(errors: dict[str, str], name: str, step: str) -> Iterator[None]:
     """An error in the block becomes `errors[name]`, unless there is an earlier one."""
@@ -31,7 +25,7 @@ def noting_error(errors: dict[str, str], name: str, step: str) -> Iterator[None]
     except Exception as error:
         if is_disk_error(error):
             raise
-        errors.setdefault(name, f"{step} failed: {_cause(error)}")
+        errors.setdefault(name, f"{step} failed: {one_line_cause(error)[:_LONGEST_CAUSE]}")
 
 
 class IsolatedJobs:

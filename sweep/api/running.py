@@ -14,12 +14,13 @@ from sweep.api.driver import NewExecutor, run_sweep
 from sweep.api.several_targets import plan_targets
 from sweep.api.together import Sweeps
 from sweep.common.errors import InputError, SweepError
+from sweep.common.own_files import LEDGER
 from sweep.data.images import check_images
 from sweep.data.roles import SeveralTargets
 from sweep.planning.options import LaunchOptions
 from sweep.planning.plan import Plan, draft_plan
 from sweep.results.folder import cache_images, choose_folder, defaults_in, take_over_from_job
-from sweep.results.ledger import LEDGER, Ledger
+from sweep.results.ledger import Ledger
 from sweep.results.migration import FORMAT_1_DEFAULTS
 from sweep.results.mirror import Mirror, mirror_for
 from sweep.results.ray_job import lasting, lasting_root, name_in_job, with_lasting_stores

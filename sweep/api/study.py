@@ -12,10 +12,9 @@ import pandas as pd
 from sweep.api.driver import NewExecutor
 from sweep.api.running import execute_plan
 from sweep.api.together import Sweeps
-from sweep.common.errors import InputError, SweepError, first_line, quoted
+from sweep.common.errors import InputError, SweepError, one_line_cause, quoted
 from sweep.common.files import local_path, replace_file
-from sweep.common.own_files import LEDGER, STUDY, STUDY_FILES
-from sweep.common.uris import redact
+from sweep.common.own_files import LEDGER, REPORT, STUDY, STUDY_FILES
 from sweep.data.images import check_images
 from sweep.data.roles import SeveralTargets
 from sweep.planning.plan import Plan
@@ -117,8 +116,7 @@ def _rows_of(checked: _Checked, answer: dict[str, Any] | Exception | None, folde
         if answer is None or label in checked.skipped:
             row = {"status": "skipped", "error": checked.skipped.get(label, "no method runs here")}
         elif isinstance(answer, Exception):
-            kind = "" if isinstance(answer, SweepError) else f"{type(answer).__name__}: "
-            row = {"status": "failed", "error": redact(kind + first_line(answer))}
+            row = {"status": "failed", "error": one_line_cause(answer)}
         else:
             row = result_of(answer, name) | {"folder": sweep.folder.relative_to(folder).as_posix()}
             if row["status"] == "failed" and not row["error"]:
@@ -139,7 +137,7 @@ def _publish(
     replace_file(folder / "results.csv", csv_text(results))
     replace_file(folder / "table.md", markdown(view))
     replace_file(folder / "table.tex", latex(view))
-    replace_file(folder / "report.html", study_report(study.title, view))
+    replace_file(folder / REPORT, study_report(study.title, view))
 
     table = view.tables[0]
     columns = (
@@ -151,7 +149,7 @@ def _publish(
     screen.show("\n" + "\n".join(view.verdict()))
     for row in results[results["status"] == "failed"].itertuples():
         screen.show(f"warning: {row.data}, seed {row.seed}, {row.method} failed: {row.error}", "yellow")
-    screen.show(f"\nResults: {folder / 'report.html'}, with results.csv, table.md and table.tex")
+    screen.show(f"\nResults: {folder / REPORT}, with results.csv, table.md and table.tex")
 
 
 def execute_study(study: Study, out: str | Path | None, dry_run: bool, screen: Screen) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from typing import Annotated
 from sweep.common.errors import InputError, SweepError
 from sweep.common.files import local_path
 from sweep.common.flags import MAIN, flag
+from sweep.common.own_files import REPORT
 from sweep.common.target_folders import target_folders
 
 
@@ -45,7 +46,7 @@ def _report_sweep(folder: Path) -> None:
         write_report(ledger, summary)
     except OSError as error:
         raise SweepError(
-            f"Cannot write {ledger.folder / 'report.html'}: {error.strerror}. "
+            f"Cannot write {ledger.folder / REPORT}: {error.strerror}. "
             "Mend the cause, or copy the folder to a place that you may write to."
         ) from None
     notice = unfinished_notice(ledger, summary)

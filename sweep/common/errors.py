@@ -2,7 +2,7 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pydantic import ValidationError
 
@@ -30,6 +30,17 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].rstrip(". ") or type(error).__name__
 
 
+def one_line_cause(error: BaseException) -> str:
+    """Of any error. Ours need no type's name before them."""
+    kind = "" if isinstance(error, SweepError) else f"{type(error).__name__}: "
+    return redact(kind + first_line(error))
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    """As "a, b and 3 more"."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
 def warn_of(notes: Iterable[str]) -> None:
     """What a command would print reaches a caller of the Python API as warnings."""
     for note in notes:
@@ -42,9 +53,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(name.casefold(), by_lower_case, n=1)
     if nearest:
         return f"Did you mean {by_lower_case[nearest[0]]!r}?"
-    options = list(by_lower_case.values())
-    more = f" and {len(options) - 25} more" if len(options) > 25 else ""
-    return f"Choose from: {', '.join(options[:25])}{more}."
+    return f"Choose from: {listed(list(by_lower_case.values()), 25)}."
 
 
 def quoted(value: object) -> str:

@@ -28,6 +28,11 @@ def local_path(given: str | os.PathLike[str]) -> Path:
     return path
 
 
+def path_text(path: Path) -> str:
+    """The text from which `local_path` gives it back. It is absolute only if it would pass for a home."""
+    return str(path.absolute() if str(path).startswith("~") else path)
+
+
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -9,17 +9,18 @@ from sweep.common.errors import InputError
 from sweep.common.files import local_path
 
 LEDGER, SLICES, REFIT = "ledger.jsonl", "slices.parquet", "refit"
-TOP_FILES = ("summary.json", "trials.csv", "report.html")
+SUMMARY, TRIALS, REPORT = "summary.json", "trials.csv", "report.html"
+TOP_FILES = (SUMMARY, TRIALS, REPORT)
 TARGETS = "uqsweep-targets.json"
-STUDY, STUDY_FILES = ".study.json", ("results.csv", "table.md", "table.tex", "report.html")
-CHECKPOINTS = ".checkpoints"
+STUDY, STUDY_FILES = ".study.json", ("results.csv", "table.md", "table.tex", REPORT)
+CHECKPOINTS, LOCK = ".checkpoints", ".lock"
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
-PREDICTIONS, ROW_SCORES = "predictions.csv", "row_scores.parquet"
+PREDICTIONS, ROW_SCORES, THUMBNAILS = "predictions.csv", "row_scores.parquet", "doubted.json"
 MODEL_FILES = (DESCRIPTION, WEIGHTS, "frozen.safetensors")
-SCORE_FILES = (PREDICTIONS, ROW_SCORES, "doubted.json")
+SCORE_FILES = (PREDICTIONS, ROW_SCORES, THUMBNAILS)
 METHOD_FILES = (*SCORE_FILES, *(f"model/{name}" for name in MODEL_FILES))
 REFIT_FILES = tuple(f"{REFIT}/{name}" for name in (*MODEL_FILES, *SCORE_FILES))
-_WORKING_FILES = (".lock", f"{CHECKPOINTS}/*", "image-cache/*/*")
+_WORKING_FILES = (LOCK, f"{CHECKPOINTS}/*", "image-cache/*/*")
 _SQLITE_SIGNATURE = b"SQLite format 3\0"
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sweep.common.errors import InputError, suggest
+from sweep.common.errors import InputError, listed, suggest
 from sweep.data.builtin import BuiltIn
 from sweep.data.conventions import Conventions
 from sweep.data.encode import Categorical, Date, Feature, Numeric, is_learnable
@@ -186,13 +186,13 @@ def fit_features(
     for reason in dict.fromkeys(useless.values()):
         names = [repr(name) for name in useless if useless[name] == reason]
         cure = " Name a column in --features to use it." if reason == "identifier-like" else ""
-        table.note(f"Left out as {reason}: {_listed(names)}.{cure}")
+        table.note(f"Left out as {reason}: {listed(names)}.{cure}")
     empty = {f.name: np.isnan(f.values(table)[train]).sum() for f in features if isinstance(f, Numeric)}
     gaps = [f"{name!r} ({count:,})" for name, count in empty.items() if count]
     if gaps:
-        table.note(f"The training rows have empty cells in {_listed(gaps)}. Those rows are kept.")
+        table.note(f"The training rows have empty cells in {listed(gaps)}. Those rows are kept.")
     if options.image_column and features and not options.features:
-        joined = _listed([repr(feature.name) for feature in features])
+        joined = listed([repr(feature.name) for feature in features])
         table.note(
             f"Beside the images, these are features: {joined}. "
             f"For the images alone, give --features {options.image_column!r}."
@@ -204,10 +204,6 @@ def fit_features(
             "Check --features, --drop and --separator."
         )
     return features, roles
-
-
-def _listed(items: list[str]) -> str:
-    return ", ".join(items[:8]) + (f" and {len(items) - 8} more" if len(items) > 8 else "")
 
 
 def _fit_feature(

@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 
 from sweep.common.errors import InputError, first_line
 from sweep.common.files import atomic_write, checksum, replace_file
+from sweep.common.storage import absolute
 from sweep.images.cache import CachedBank, WholeBank, band_moments, open_cache, write_cache
 from sweep.images.image_set import ImageSet
 from sweep.images.spec import FROZEN_FILE, ImageInput
-from sweep.images.storage import absolute, upload
+from sweep.images.storage import upload
 
 CACHE = "image-cache"
 # Raise it when the same files would be decoded or described in another way.

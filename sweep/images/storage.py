@@ -1,7 +1,6 @@
 """--storage: how a cache file reaches the other machines of a cluster."""
 
 import getpass
-import os
 import socket
 import tempfile
 import uuid
@@ -12,14 +11,9 @@ from pyarrow import ArrowException, fs
 
 from sweep.common.errors import InputError, SweepError
 from sweep.common.files import atomic_write
-from sweep.common.uris import redact
+from sweep.common.storage import cause_of, displayed
 
 NEEDS_STORAGE = "On several machines, images need --storage: a folder or URI that they share."
-
-
-def absolute(storage: str) -> str:
-    """A worker has another working folder."""
-    return storage if "://" in storage else str(Path(os.path.expanduser(storage)).absolute())  # noqa: PTH111
 
 
 def _name(cached: Path) -> str:
@@ -30,16 +24,6 @@ def _name(cached: Path) -> str:
 def _remote(cached: Path, storage: str) -> tuple[fs.FileSystem, str]:
     system, root = fs.FileSystem.from_uri(storage)
     return system, f"{root.rstrip('/')}/uqsweep-images/{_name(cached)}"
-
-
-def displayed(storage: str) -> str:
-    """Without its password, and without its query, which may hold a token."""
-    return redact(storage).partition("?")[0] if "://" in storage else storage
-
-
-def cause_of(error: Exception, storage: str) -> str:
-    text = redact(str(error).replace(storage, displayed(storage)), storage)
-    return " ".join(text.split()).rstrip(".")
 
 
 def upload(cached: Path, storage: str) -> None:

@@ -81,6 +81,10 @@ class Plan:
     def first_seed(self) -> int:
         return self.options.seed if self.options.trial_seed is None else self.options.trial_seed
 
+    @property
+    def threads_per_trial(self) -> int:
+        return max(1, int(self.options.cpus_per_trial))
+
     def settings(self) -> dict[str, Any]:
         """What makes trials comparable, by flag. A folder resumes only with the same."""
         return self.dataset.settings() | {

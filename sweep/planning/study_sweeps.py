@@ -7,6 +7,7 @@ from pathlib import Path
 from search_spaces.catalog import all_methods
 from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, quoted
+from sweep.common.files import path_text
 from sweep.common.uris import is_uri
 from sweep.planning.options import LaunchOptions
 from sweep.planning.plan import Plan, draft_plan
@@ -91,7 +92,7 @@ def _sweeps_of(
     ) -> StudySweep:
         folder = out / folder_name(data) / leaf
         flags = {"experiment": f"{study.title}-{data}"[:256]} | _layered(shared, own)
-        flags |= {"seed": seed, "out": str(folder.absolute() if str(folder).startswith("~") else folder)}
+        flags |= {"seed": seed, "out": path_text(folder)}
         for key in ("data", "split_column"):
             if isinstance(flags.get(key), str):
                 flags[key] = flags[key].replace("{seed}", str(seed))

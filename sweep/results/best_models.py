@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sweep.common.files import move_files, withdraw
+from sweep.common.own_files import PREDICTIONS, REPORT, SUMMARY
 from sweep.models.saved_model import SavedModel
 from sweep.results.ledger import DraftLedger, Ledger
 
@@ -34,8 +35,8 @@ def settle_model(ledger: Ledger, method: str) -> None:
     staged = staging_folder(ledger, method, best.number) if best else None
     if staged and staged.exists():
         # These describe the earlier model. The end of the sweep writes them anew.
-        withdraw(folder / "predictions.csv")
-        for name in ("summary.json", "report.html"):
+        withdraw(folder / PREDICTIONS)
+        for name in (SUMMARY, REPORT):
             withdraw(ledger.folder / name)
         move_files(staged, folder / "model")
     for leftover in folder.glob(".model-*"):

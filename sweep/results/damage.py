@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from sweep.common.own_files import REFIT
+from sweep.common.own_files import REFIT, SUMMARY
 from sweep.models.saved_model import DamagedModel, SavedModel
 from sweep.results.ledger import Ledger
 from sweep.results.row_scores import has_whole_scores, lacks_slices, mend_predictions
@@ -45,7 +45,7 @@ def damage(ledger: Ledger) -> dict[str, str]:
 def has_damaged_summary(ledger: Ledger) -> bool:
     """A sweep that is running has none, which is no damage."""
     try:
-        json.loads((ledger.folder / "summary.json").read_bytes())
+        json.loads((ledger.folder / SUMMARY).read_bytes())
     except FileNotFoundError:
         return False
     except ValueError:

@@ -16,11 +16,11 @@ import filelock
 from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, SweepError
 from sweep.common.files import local_path
-from sweep.common.own_files import STUDY, TARGETS
+from sweep.common.own_files import LEDGER, LOCK, STUDY, TARGETS
 from sweep.data.images import with_images
 from sweep.images.prepare import CACHE
 from sweep.planning.plan import Plan
-from sweep.results.ledger import LEDGER, STACK, Ledger
+from sweep.results.ledger import STACK, Ledger
 from sweep.results.ownership import claim, file_in_the_way
 from sweep.results.ray_job import carry_over, lasting, link_from_job, name_in_job
 
@@ -86,8 +86,8 @@ def conflict_in(folder: Path, plan: Plan) -> str | None:
     return f"{folder} holds a sweep with other settings: {'; '.join(differences)}" if differences else None
 
 
-def default_name(plan: Plan) -> str:
-    return re.sub(r"[^\w.-]+", "_", plan.title)[:80].strip("._")
+def default_name(title: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", title)[:80].strip("._")
 
 
 def load_methods(ledger: Ledger) -> None:
@@ -105,15 +105,20 @@ def check_writable(folder: Path, flag: str) -> None:
         )
 
 
+def usable_folder(out: str | None, title: str, conflict: Callable[[Path], str | None]) -> Path:
+    """--out, or else the first of sweeps/TITLE, sweeps/TITLE-2, … in which there is no `conflict`."""
+    if out is not None:
+        folder = lasting(local_path(out))
+        if reason := conflict(folder):
+            raise InputError(f"{reason}. Give another --out, or the settings that it was made with.")
+        return folder
+    stem = default_name(title)
+    numbered = (lasting(Path("sweeps", stem if n == 1 else f"{stem}-{n}")) for n in itertools.count(1))
+    return next(folder for folder in numbered if conflict(folder) is None)
+
+
 def choose_folder(plan: Plan) -> Path:
-    if plan.options.out is not None:
-        folder = lasting(local_path(plan.options.out))
-        if conflict := conflict_in(folder, plan):
-            raise InputError(f"{conflict}. Give another --out, or the settings that it was made with.")
-    else:
-        stem = default_name(plan)
-        numbered = (lasting(Path("sweeps", stem if n == 1 else f"{stem}-{n}")) for n in itertools.count(1))
-        folder = next(folder for folder in numbered if conflict_in(folder, plan) is None)
+    folder = usable_folder(plan.options.out, plan.title, lambda folder: conflict_in(folder, plan))
     if (folder / LEDGER).exists():
         load_methods(Ledger.read(folder))
     check_writable(folder, "--out")
@@ -125,7 +130,7 @@ def locked(folder: Path) -> Iterator[None]:
     """Keep other drivers out. The system drops the lock when its holder dies."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+        lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
     except filelock.Timeout:
         raise InputError(
             f"Another sweep is running in {folder}. Wait for it to end, or give another --out."

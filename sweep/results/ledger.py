@@ -29,6 +29,16 @@ def raw_scores(scores: dict[str, Any]) -> Metrics | None:
     return scores.get("test_raw") or scores.get("before_conformal", scores).get("test")
 
 
+def flat_scores(scores: dict[str, Any]) -> Metrics:
+    """Metrics by split, as `test_crps` and so on."""
+    return {f"{split}_{key}": value for split in SCORED for key, value in (scores.get(split) or {}).items()}
+
+
+def stack_weights(config: dict[str, Any]) -> dict[str, str]:
+    """From a stack trial's config: each member's weight, as it is written there."""
+    return dict(part.rsplit(" ", 1) for part in config["weights"].split(", "))
+
+
 @dataclass
 class Trial:
     method: str
@@ -185,6 +195,12 @@ class Ledger:
     def method_of(self, name: str) -> str:
         """The method behind a study's label. Any other name is the method's own."""
         return self.methods[name].settings.get(f"method {name}", name)
+
+    def best_of(self, method: str) -> Trial:
+        """Of a method that has a model."""
+        best = self.methods[method].best
+        assert best is not None
+        return best
 
     def ranking(self) -> list[str]:
         """The methods that have a model, best first by their validation score."""

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from sweep.common.errors import InputError, suggest
 from sweep.common.files import local_path
-from sweep.common.own_files import DESCRIPTION, REFIT
+from sweep.common.own_files import DESCRIPTION, LEDGER, REFIT
 from sweep.common.target_folders import target_folders
 from sweep.models.saved_model import SavedModel
 from sweep.models.several_targets import TargetModels
 from sweep.planning.recipe import AUTO
-from sweep.results.ledger import LEDGER, Ledger
+from sweep.results.ledger import Ledger
 
 if TYPE_CHECKING:
     from sweep.models.model import Model

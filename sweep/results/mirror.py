@@ -18,10 +18,11 @@ from pyarrow import ArrowException, fs
 
 from sweep.common.errors import InputError, SweepError
 from sweep.common.files import replace_file
-from sweep.images.storage import absolute, cause_of, displayed
+from sweep.common.own_files import LEDGER
+from sweep.common.storage import absolute, cause_of, displayed
 from sweep.planning.plan import Plan
 from sweep.results.folder import check_writable, default_name, load_methods, locked, other_settings
-from sweep.results.ledger import LEDGER, Ledger
+from sweep.results.ledger import Ledger
 from sweep.results.snapshot import Version, parsed, snapshot, versions, whole_lines
 from sweep.results.stored_copy import StoredCopy
 
@@ -42,7 +43,7 @@ class Mirror:
     def __init__(self, plan: Plan, folder: Path, storage: str, warn: Callable[[str], None]) -> None:
         self._plan, self._folder, self._storage, self._warn = plan, folder, storage, warn
         named = Path(os.path.normpath(folder.absolute())).name
-        self._stem = default_name(plan) if plan.options.out is None else named
+        self._stem = default_name(plan.title) if plan.options.out is None else named
         self._thread = threading.Thread(target=self._work, name="uqsweep-storage", daemon=True)
         self._closing, self._abandoned = threading.Event(), threading.Event()
         self._last_progress = time.monotonic()

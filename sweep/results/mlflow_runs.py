@@ -19,10 +19,10 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
 
 from sweep.common.errors import SweepError
-from sweep.common.own_files import REFIT
+from sweep.common.own_files import PREDICTIONS, REFIT
 from sweep.planning.tracking_uri import sqlite_path, view_key
 from sweep.results import mlflow_database, mlflow_notes
-from sweep.results.ledger import SCORED, STACK, STATES, Ledger, Trial, raw_scores
+from sweep.results.ledger import STACK, STATES, Ledger, Trial, flat_scores, raw_scores, stack_weights
 from sweep.results.mlflow_models import WINNER_TAG, LoggedModels
 from sweep.results.mlflow_updates import (
     NOTE_TAG,
@@ -51,8 +51,11 @@ _NOTE_CHECKSUM_TAG = "uqsweep.note_checksum"
 
 
 def _flat(scores: dict[str, Any]) -> dict[str, Any]:
-    scores = scores | {"test_raw": raw_scores(scores)}
-    return {f"{split}_{key}": value for split in SCORED for key, value in (scores.get(split) or {}).items()}
+    return flat_scores(scores | {"test_raw": raw_scores(scores)})
+
+
+def _held_out(scores: dict[str, Any]) -> dict[str, Any]:
+    return _flat(scores | {"val": None})
 
 
 def _checksum(text: str) -> str:
@@ -270,8 +273,7 @@ class MlflowRuns:
     def deliver_choice(self, method: str, summary: dict[str, Any]) -> None:
         """The chosen trial's held-out scores, and the method's row of the leaderboard."""
         record, standing = self._ledger.methods[method], standings(summary)[method]
-        best = record.best
-        assert best is not None
+        best = self._ledger.best_of(method)
         run_id = self._run_ids[_key(best)]
         scores = _flat(record.scores)
         if self._chosen.get(method) != run_id:
@@ -279,7 +281,7 @@ class MlflowRuns:
                 beaten = f"{self._link(best)} has beaten this trial."
                 self._log(self._chosen[method], {}, {"chosen": "false", NOTE_TAG: beaten}, 0)
             self._log_input(run_id)
-            held_out = {key: value for key, value in scores.items() if not key.startswith("val_")}
+            held_out = _held_out(record.scores)
             self._log(run_id, held_out, {"chosen": "true", _MODEL_MISSING_TAG: "true"}, best.ended)
             self._lacking_model.add(run_id)
             self._chosen[method] = run_id
@@ -301,13 +303,12 @@ class MlflowRuns:
         if method != STACK or best is None:
             return []
         numbers = dict(item.split(" trial ") for item in best.config["candidates"].split(", "))
-        weights = dict(item.split() for item in best.config["weights"].split(", "))
+        weights = stack_weights(best.config)
         keys = {name: f"{name}/{numbers[name]}" for name in weights}
         return [(name, weights[name], key) for name, key in keys.items() if key in self._run_ids]
 
     def _description(self, method: str, rank: int, summary: dict[str, Any]) -> str:
-        best, link = self._ledger.methods[method].best, mlflow_notes.link
-        assert best is not None
+        best, link = self._ledger.best_of(method), mlflow_notes.link
         chosen = f"Its model is in {self._link(best)}."
         members = [f"{link(name, self._page(key))} {weight}" for name, weight, key in self._members(method)]
         return mlflow_notes.joined(
@@ -325,8 +326,7 @@ class MlflowRuns:
         """The refit that the folder predicts with. Each has a run of its own, which outlasts it."""
         ledger, refit, key = self._ledger, self._ledger.refits[-1], self._refit_key
         winner = ledger.ranking()[0]
-        best = ledger.methods[winner].best
-        assert best is not None
+        best = ledger.best_of(winner)
         if key not in self._whole:
             tags = {"refit_of": winner, "refit_of_trial": str(best.number), _MODEL_MISSING_TAG: "true"}
             run_id = self._run(key, f"{REFIT}-{winner}", refit["ended"] - refit.get("seconds", 0), tags)
@@ -430,17 +430,17 @@ class MlflowRuns:
                 scores, moment = (
                     (refit["scores"], refit["ended"]) if refit else (record.scores, record.best.ended)
                 )
-                held_out = {key: value for key, value in _flat(scores).items() if not key.startswith("val_")}
+                held_out = _held_out(scores)
                 dataset = self._source.name, self._source.digest
                 self._models.hand_over(run_id, held_out, moment, dataset, self._winners_note, send_files)
 
     def _save(self, name: str, method: str, destination: Path) -> None:
         root = self._ledger.folder
         folder = root / REFIT if name == REFIT else root / method / "model"
-        predictions = root / name / "predictions.csv"
+        predictions = root / name / PREDICTIONS
         # A refit in time has no predictions of its own, and fills the winner's columns.
         if not predictions.exists():
-            predictions = root / method / "predictions.csv"
+            predictions = root / method / PREDICTIONS
         with self._saving, warnings.catch_warnings(action="ignore"):
             save_pyfunc(folder, predictions, destination)
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sweep.common.own_files import LEDGER, METHOD_FILES, REFIT, REFIT_FILES, SLICES, TOP_FILES
+from sweep.common.own_files import LEDGER, LOCK, METHOD_FILES, REFIT, REFIT_FILES, SLICES, TOP_FILES
 from sweep.planning.plan import Plan
 from sweep.results.ledger import STACK, Ledger
 
@@ -36,7 +36,7 @@ def file_in_the_way(folder: Path, ledger: Ledger | None, plan: Plan) -> str | No
         if not _LEDGER_START.startswith(start):
             return LEDGER
     known = ledger or Ledger(folder)
-    lock = folder / ".lock"
+    lock = folder / LOCK
     if lock.is_dir() or (ledger is None and lock.exists() and lock.stat().st_size):
         return lock.name
     names = list(TOP_FILES) if ledger is None else []

@@ -6,9 +6,10 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from sweep.common.own_files import LEDGER
 from sweep.planning.plan import Plan
 from sweep.planning.tracking_uri import sqlite_path, sqlite_uri
-from sweep.results.ledger import LEDGER, Ledger
+from sweep.results.ledger import Ledger
 from sweep.results.snapshot import versions
 
 

@@ -115,8 +115,7 @@ def scores_by_fold(saved: SavedModel, dataset: Dataset, metric: str) -> list[flo
 
 def score_chosen_model(ledger: Ledger, method: str, dataset: Dataset, abstain_above: float | None) -> None:
     """This is also where the saved model gets --conformal and --calibrate-by."""
-    best, folder = ledger.methods[method].best, ledger.folder / method
-    assert best is not None
+    best, folder = ledger.best_of(method), ledger.folder / method
     stored = SavedModel.read(folder / "model")
     saved = with_conformal_and_strata(stored, dataset)
     if saved is not stored:
@@ -134,8 +133,7 @@ def score_chosen_model(ledger: Ledger, method: str, dataset: Dataset, abstain_ab
 
 def measure_importance(ledger: Ledger, method: str, dataset: Dataset) -> None:
     """Each feature's mean absolute Shapley value, for the mean and the std, on some validation rows."""
-    best = ledger.methods[method].best
-    assert best is not None
+    best = ledger.best_of(method)
     saved = SavedModel.read(ledger.folder / method / "model")
     model, order = Predictor(saved), np.random.default_rng(0).permutation(len(dataset.val))
     rows = dataset.val.take(order[:_EXPLAINED_ROWS])

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from sweep.common.own_files import CHECKPOINTS
+from sweep.common.own_files import CHECKPOINTS, DESCRIPTION, LEDGER, TRIALS
 from sweep.results.best_models import staging_folder
-from sweep.results.ledger import LEDGER, Ledger
+from sweep.results.ledger import Ledger
 from sweep.results.ownership import owned_names
 
 _SNAPSHOT = ".uqsweep-snapshot"
@@ -78,7 +78,7 @@ def _results(files: dict[str, Version]) -> dict[str, Version]:
     return {
         name: version
         for name, version in files.items()
-        if name != "trials.csv" and not name.startswith(CHECKPOINTS)
+        if name != TRIALS and not name.startswith(CHECKPOINTS)
     }
 
 
@@ -94,7 +94,7 @@ def _capture(folder: Path, scratch: Path, known: dict[str, Version]) -> Snapshot
     for method, record in ledger.methods.items():
         if record.best and staging_folder(Ledger(folder), method, record.best.number).exists():
             return None
-    if any(f"{method}/model/model.json" not in files for method in ledger.ranking()):
+    if any(f"{method}/model/{DESCRIPTION}" not in files for method in ledger.ranking()):
         return None
     for name, version in files.items():
         if known.get(name) != version:

@@ -68,8 +68,7 @@ def best_stack(saved: list[SavedModel], ledger: Ledger, dataset: Dataset) -> Sta
         terms.append(_terms([model for model, _ in views], rows, dataset, ledger.metric))
     stack = _mixed(saved, best_weights(join_columns(terms)), ledger, dataset)
     # The weights are the best for the members as published. Calibrated, the leader may do better alone.
-    leader, score = ledger.methods[next(iter(candidates(ledger)))].best, stack.val[ledger.metric]
-    assert leader is not None
+    leader, score = ledger.best_of(next(iter(candidates(ledger)))), stack.val[ledger.metric]
     if stack.model.calibration and (
         score is None or as_loss(ledger.metric, score) > leader.loss(ledger.metric)
     ):

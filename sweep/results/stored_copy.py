@@ -15,8 +15,8 @@ from pathlib import Path
 from pyarrow import NativeFile, fs
 
 from sweep.common.files import atomic_write
-from sweep.common.own_files import CHECKPOINTS, DESCRIPTION
-from sweep.results.ledger import LEDGER, Ledger
+from sweep.common.own_files import CHECKPOINTS, DESCRIPTION, LEDGER
+from sweep.results.ledger import Ledger
 from sweep.results.snapshot import Snapshot, owned
 
 _INCOMING = ".incoming"

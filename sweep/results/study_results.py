@@ -6,7 +6,7 @@ import pandas as pd
 
 from methods.core.metrics import METRICS
 from sweep.common.own_files import REFIT
-from sweep.results.ledger import SCORED
+from sweep.results.ledger import flat_scores
 
 Row = dict[str, Any]
 
@@ -28,7 +28,7 @@ def result_of(summary: dict[str, Any], name: str | None) -> Row:
     row["error"] = refit.get("error") or summary["errors"].get(chosen)
     if refit.get("error") or (scores.get("test") or {}).get("rmse") is None:
         return row | {"status": "failed"}
-    row |= {f"{split}_{key}": value for split in SCORED for key, value in (scores.get(split) or {}).items()}
+    row |= flat_scores(scores)
     return row | {"status": "complete", "model": model}
 
 

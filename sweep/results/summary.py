@@ -8,11 +8,20 @@ import pandas as pd
 
 from methods.core.metrics import INTERVAL_LEVEL, as_loss
 from sweep.common.files import replace_file
-from sweep.common.own_files import REFIT
+from sweep.common.own_files import REFIT, SUMMARY
 from sweep.results import findings
 from sweep.results.comparison import TrainingLuck, judge_coverage, paired_difference, training_luck
 from sweep.results.damage import damage
-from sweep.results.ledger import SCORED, STACK, STATES, Ledger, MethodRecord, Metrics, raw_scores
+from sweep.results.ledger import (
+    STACK,
+    STATES,
+    Ledger,
+    MethodRecord,
+    Metrics,
+    flat_scores,
+    raw_scores,
+    stack_weights,
+)
 from sweep.results.row_scores import (
     has_whole_scores,
     is_scored,
@@ -100,7 +109,7 @@ def _luck_of(ledger: Ledger, name: str) -> TrainingLuck | None:
     found = [luck for luck in (of_repeats, of_folds) if luck]
     if name == STACK and not found and record.best:
         # It is never repeated, and is taken to vary no more than its least steady member.
-        members = [part.rsplit(" ", 1)[0] for part in record.best.config["weights"].split(", ")]
+        members = stack_weights(record.best.config)
         scored = [
             member for member in members if member in ledger.methods and ledger.methods[member].is_scored
         ]
@@ -198,7 +207,7 @@ def write_summary(ledger: Ledger, summary: dict[str, Any]) -> dict[str, Any]:
     if refit and summary["predicts_with"] == REFIT:
         summary["refit"] |= {key: refit.get(key) for key in ("run_id", "model_uri")}
     text = json.dumps(summary, indent=2, allow_nan=False)
-    replace_file(ledger.folder / "summary.json", text + "\n")
+    replace_file(ledger.folder / SUMMARY, text + "\n")
     return json.loads(text)
 
 
@@ -236,9 +245,6 @@ def standings(summary: dict[str, Any]) -> dict[str, dict[str, Any]]:
 def leaderboard(summary: dict[str, Any]) -> pd.DataFrame:
     rows = []
     for name, standing in standings(summary).items():
-        best = summary["methods"][name]["best"]
-        scores = {
-            f"{split}_{key}": value for split in SCORED for key, value in (best.get(split) or {}).items()
-        }
+        scores = flat_scores(summary["methods"][name]["best"])
         rows.append({"method": name} | scores | standing)
     return pd.DataFrame(rows, columns=None if rows else ["method"])

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from sweep.common.files import replace_file
+from sweep.common.own_files import THUMBNAILS
 
 if TYPE_CHECKING:
     from sweep.data.dataset import Dataset
 
-_FILE = "doubted.json"
 _COUNT, _MOST_IN_GROUP, _LARGEST_SIDE = 12, 4, 128
 # Black and white, in training stds from the mean. All pictures share them, so they can be compared.
 _CONTRAST = 2.5
@@ -41,11 +41,11 @@ def write_thumbnails(folder: Path, rows: pd.DataFrame, dataset: "Dataset") -> No
         | {"name": found.held_out.files[found.held_out.index[place, -1]].path.name, "jpeg": _jpeg(bands)}
         for entry, place, bands in zip(scores, places, pixels, strict=True)
     ]
-    replace_file(folder / _FILE, json.dumps(entries))
+    replace_file(folder / THUMBNAILS, json.dumps(entries))
 
 
 def read_thumbnails(folder: Path) -> list[dict[str, Any]]:
-    return json.loads((folder / _FILE).read_bytes()) if (folder / _FILE).exists() else []
+    return json.loads((folder / THUMBNAILS).read_bytes()) if (folder / THUMBNAILS).exists() else []
 
 
 def has_damaged_thumbnails(folder: Path) -> bool:

@@ -6,6 +6,7 @@ import pandas as pd
 
 from methods.core.metrics import ABSTENTION_METRICS, METRICS
 from sweep.common.files import replace_file
+from sweep.common.own_files import TRIALS
 from sweep.results.ledger import Ledger
 from sweep.tables.write import csv_text
 
@@ -44,12 +45,12 @@ class TrialsFile:
 
     def mend(self) -> None:
         """Write it only if it lacks a trial."""
-        path = self._ledger.folder / "trials.csv"
+        path = self._ledger.folder / TRIALS
         trials = sum(len(record.finished) for record in self._ledger.methods.values())
         if not path.is_file() or path.read_bytes().count(b"\n") <= trials:
             self.write()
 
     def write(self) -> None:
         started, self._written_events = time.monotonic(), self._ledger.events
-        replace_file(self._ledger.folder / "trials.csv", csv_text(trials_frame(self._ledger)))
+        replace_file(self._ledger.folder / TRIALS, csv_text(trials_frame(self._ledger)))
         self._next_write = started + 50 * (time.monotonic() - started)

@@ -17,13 +17,13 @@ from methods.core.plan import Outcome
 from methods.core.rows import TrialData
 from sweep.common.errors import SweepError
 from sweep.common.plugins import LOADED
-from sweep.images.storage import absolute
+from sweep.common.storage import absolute
 from sweep.planning.plan import Plan
 from sweep.tuning import ray_workarounds
 from sweep.tuning.capacity import Capacity
 from sweep.tuning.checkpoint_files import Checkpoints
 from sweep.tuning.jobs import Job, JobSource, Running, next_cohort
-from sweep.tuning.losses import Losses
+from sweep.tuning.lost_workers import LostWorkers
 from sweep.tuning.resources import Request, fit_together
 
 _CHECK_SECONDS = 1
@@ -44,6 +44,11 @@ class _Attempt:
     # The actor that trains, or the first of Ray Train's, which ends the others when that one is lost.
     worker: Any = None
 
+    @property
+    def seconds(self) -> float:
+        """Of training, so 0 until that begins."""
+        return 0.0 if self.began is None else time.monotonic() - self.began
+
 
 class Dispatcher:
     def __init__(
@@ -56,24 +61,19 @@ class Dispatcher:
         watch: Callable[[Running], None],
         data_of: Callable[[Job], TrialData],
     ) -> None:
-        self._plan, self._jobs, self._checkpoints, self._say, self._watch = (
-            plan,
-            jobs,
-            checkpoints,
-            say,
-            watch,
-        )
+        self._plan, self._jobs, self._checkpoints = plan, jobs, checkpoints
+        self._say, self._watch = say, watch
         self._scratch, self._data_of = scratch, data_of
         # The rows in Ray's store, by their id. A node fetches them once.
         self._stored: dict[int, Any] = {}
         self._capacity = Capacity(plan, say)
         self.tune = ray_workarounds.TuneControl()
-        self._board = ray_workarounds.NoticeBoard(uuid.uuid4().hex)
+        self.board = ray_workarounds.NoticeBoard(uuid.uuid4().hex)
         # By Tune's id.
         self._attempts: dict[str, _Attempt] = {}
         self._retries: list[Job] = []
         # By the job's key.
-        self._losses: dict[str, Losses] = defaultdict(Losses)
+        self._lost_workers: dict[str, LostWorkers] = defaultdict(LostWorkers)
         self._wants_whole_gpu: set[str] = set()
         # What the worker that has just finished holds. A new worker would spend seconds on imports.
         self._freed: Request | None = None
@@ -84,13 +84,9 @@ class Dispatcher:
     def is_done(self) -> bool:
         return not (self._attempts or self._retries or self._jobs.ready())
 
-    @property
-    def board(self) -> ray_workarounds.NoticeBoard:
-        return self._board
-
     def close(self) -> None:
         self._capacity.demand.withdraw()
-        self._board.clear()
+        self.board.clear()
 
     def next_config(self, trial_id: str) -> dict[str, Any] | None:
         """The config of a new Tune trial, if a job can start now."""
@@ -135,9 +131,7 @@ class Dispatcher:
         wanting = waiting + Counter(attempt.method for attempt in self._attempts.values())
         gpu_trials = sum(count for name, count in wanting.items() if needs.can_use_gpu(name))
         # Shares that were always filled again would never leave a GPU free for a trial that needs it whole.
-        unplaced = [
-            job for each in self._attempts.values() if not each.has_worker for job in each.jobs.values()
-        ]
+        unplaced = [job for attempt in self._unplaced().values() for job in attempt.jobs.values()]
         gpus_reserved = any(job.key in self._wants_whole_gpu for job in self._retries + unplaced)
 
         def room_for(method: str, job: Job | None) -> Request | None:
@@ -174,58 +168,71 @@ class Dispatcher:
             "jobs": [dataclasses.asdict(job) | {"key": job.key} for job in jobs],
             "plugins": [dataclasses.asdict(LOADED[entry]) for entry in plan.options.plugin],
             "checkpoint_seconds": plan.checkpoint_seconds,
-            "board": self._board.name,
+            "board": self.board.name,
             "train_storage": absolute(plan.options.storage or str(self._scratch / "train")),
         }
         return json.dumps(work)
 
     def step(self) -> None:
-        now = time.monotonic()
-        if now < self._next_check:
+        if time.monotonic() < self._next_check:
             return
-        running = []
-        for attempt in self._attempts.values():
-            if attempt.began is None:
-                continue
-            seconds = now - attempt.began
-            for job in list(attempt.jobs.values()):
-                if self._plan.trial_timeout and seconds > self._plan.trial_timeout * job.length:
-                    ray.kill(attempt.worker)
-                    error = f"it timed out after {self._plan.options.trial_timeout} (--trial-timeout)"
-                    self._finish(attempt, job, Outcome("failed", error=error, seconds=seconds))
-                else:
-                    running.append((job, seconds))
-        self._watch(running)
-        self._check_nodes()
+        self._end_overdue_jobs()
+        self._watch(self._training())
+        self._follow_nodes()
+        self._keep_time_without_workers()
+        self._ask_for_nodes()
         # Another sweep may have offered jobs.
         self._nothing_fits = False
         # Counted from here, so that reports which came in the meantime are read before the next check.
         self._next_check = time.monotonic() + _CHECK_SECONDS
 
-    def _check_nodes(self) -> None:
+    def _training(self) -> Running:
+        attempts = (attempt for attempt in self._attempts.values() if attempt.began is not None)
+        return [(job, attempt.seconds) for attempt in attempts for job in attempt.jobs.values()]
+
+    def _end_overdue_jobs(self) -> None:
+        if not self._plan.trial_timeout:
+            return
+        for attempt in self._attempts.values():
+            for job in list(attempt.jobs.values()):
+                if attempt.seconds > self._plan.trial_timeout * job.length:
+                    ray.kill(attempt.worker)
+                    error = f"it timed out after {self._plan.options.trial_timeout} (--trial-timeout)"
+                    self._finish(attempt, job, Outcome("failed", error=error, seconds=attempt.seconds))
+
+    def _unplaced(self) -> dict[str, _Attempt]:
+        return {trial_id: attempt for trial_id, attempt in self._attempts.items() if not attempt.has_worker}
+
+    def _follow_nodes(self) -> None:
         capacity, before = self._capacity, self._capacity.nodes
-        unplaced = [trial_id for trial_id, attempt in self._attempts.items() if not attempt.has_worker]
-        if capacity.refresh():
-            # What they asked for may be gone for good.
-            for trial_id in unplaced:
-                # Ray Train would leak the resources of a trial that is ended from outside.
-                attempt = self._attempts[trial_id]
-                if attempt.request.workers == 1:
-                    for job in list(attempt.jobs.values()):
-                        self._retry(attempt, job)
-                    self.tune.withdraw(trial_id)
+        has_lost_one = capacity.refresh()
+        if has_lost_one:
+            self._withdraw_unplaced()
         if capacity.nodes != before:
             self._nothing_fits = False
             capacity.announce(self._jobs.use_slots(capacity.slots))
-        if len(unplaced) < len(self._attempts):
-            capacity.note_work()
+
+    def _withdraw_unplaced(self) -> None:
+        """What they asked for may be gone for good."""
+        for trial_id, attempt in self._unplaced().items():
+            # Ray Train would leak the resources of a trial that is ended from outside.
+            if attempt.request.workers == 1:
+                for job in list(attempt.jobs.values()):
+                    self._retry(attempt, job)
+                self.tune.withdraw(trial_id)
+
+    def _keep_time_without_workers(self) -> None:
+        if any(attempt.has_worker for attempt in self._attempts.values()):
+            self._capacity.note_work()
         elif not self.is_done:
-            capacity.note_wait()
-        if unplaced:
+            self._capacity.note_wait()
+
+    def _ask_for_nodes(self) -> None:
+        if self._unplaced():
             # What we asked for may be holding the very slot that such a trial waits for.
-            capacity.demand.withdraw()
+            self._capacity.demand.withdraw()
         elif self._nothing_fits:
-            capacity.ask_for(self._waiting())
+            self._capacity.ask_for(self._waiting())
 
     def started(self, trial_id: str) -> None:
         attempt = self._attempts[trial_id]
@@ -251,7 +258,7 @@ class Dispatcher:
         for job in [job for key, job in attempt.jobs.items() if report.get("key", key) == key]:
             if checkpoint:
                 self._checkpoints.write(job, checkpoint)
-                self._losses.pop(job.key, None)
+                self._lost_workers.pop(job.key, None)
             elif outcome and outcome.out_of_gpu_memory and 0 < attempt.request.gpus < 1:
                 self._say(f"{job} ran out of GPU memory, and will run again with a GPU to itself.")
                 self._wants_whole_gpu.add(job.key)
@@ -268,10 +275,9 @@ class Dispatcher:
             # A node may have gone.
             self._next_check = 0.0
         for job in list(attempt.jobs.values()):
-            failure = self._losses[job.key].add(attempt.node, error, self._capacity.nodes)
+            failure = self._lost_workers[job.key].add(attempt.node, error, self._capacity.nodes)
             if failure:
-                seconds = time.monotonic() - attempt.began if attempt.began is not None else 0.0
-                self._finish(attempt, job, Outcome("failed", error=failure, seconds=seconds))
+                self._finish(attempt, job, Outcome("failed", error=failure, seconds=attempt.seconds))
             else:
                 self._say(f"{job} lost its worker, and will run again.")
                 self._retry(attempt, job)
@@ -286,4 +292,4 @@ class Dispatcher:
         self._jobs.finish(job, outcome)
         self._checkpoints.drop(job)
         search = job.origin or job.method
-        self._board.post(search, self._jobs.pruning_thresholds(search))
+        self.board.post(search, self._jobs.pruning_thresholds(search))

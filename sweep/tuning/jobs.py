@@ -87,7 +87,7 @@ def trial_plan(plan: Plan, method: str, seed: int, **changes: Any) -> TrialPlan:
         "epochs": plan.epochs,
         "metric": plan.metrics[0],
         "early_stopping": not plan.options.no_early_stopping,
-        "threads": max(1, int(plan.options.cpus_per_trial)),
+        "threads": plan.threads_per_trial,
         "abstain_above": plan.abstain_above,
         "precision": plan.options.precision,
         "calibrate": plan.options.calibrate == "auto"

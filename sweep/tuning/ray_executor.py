@@ -72,7 +72,7 @@ class RayExecutor:
         built_in = [name for name, space in plan.spaces.items() if space.entry.family != "plug-in"]
         preload = cluster.Preload(
             modules=[f"methods.{name}" for name in built_in],
-            threads=max(1, int(plan.options.cpus_per_trial)),
+            threads=plan.threads_per_trial,
             runs_users_code=bool(plan.options.plugin),
         )
         data_bytes = plan.dataset.train.x.nbytes + plan.dataset.val.x.nbytes

@@ -1,6 +1,5 @@
 """--repeats and --refit: jobs that train the chosen configurations again."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -19,45 +18,19 @@ from sweep.results.calibrating import with_calibration, with_conformal_and_strat
 from sweep.results.ledger import STACK, Ledger
 from sweep.results.row_scores import metrics_by_split, write_row_scores
 from sweep.results.scoring import score_model, score_rows
-from sweep.tuning.jobs import Job, saved_model, trial_plan
+from sweep.tuning.fixed_jobs import FixedJobs
+from sweep.tuning.jobs import Job, saved_model
 
 # Far from the trials' seeds, which count up from the first.
 _REPEAT_SEED_OFFSET = 100_000
 
 
-class _Retraining:
-    """A fixed list of jobs, none of which is pruned."""
-
-    def __init__(self, plan: Plan, ledger: Ledger, say: Callable[[str], None]) -> None:
-        self._plan, self._ledger, self._say = plan, ledger, say
-        self._waiting: list[Job] = []
-
-    def _job(self, method: str, seed: int | None = None) -> Job:
-        best = self._ledger.methods[method].best
-        assert best is not None
-        plan = trial_plan(self._plan, method, best.seed if seed is None else seed)
-        return Job(method, best.number, best.config, plan)
-
-    def ready(self) -> dict[str, int]:
-        return Counter(job.method for job in self._waiting)
-
-    def use_slots(self, slots: int) -> int:
-        return slots
-
-    def pruning_thresholds(self, method: str) -> dict[str, float]:
-        return {}
-
-    def next_job(self, method: str) -> Job:
-        job = next(job for job in self._waiting if job.method == method)
-        self._waiting.remove(job)
-        return job
-
+class _Retraining(FixedJobs):
     def _announce(self, what: str, outcome: Outcome) -> None:
         self._say(f"{what}: failed: {outcome.error}" if outcome.error else f"{what}: done")
 
     def _record(self, kind: str, method: str, job: Job, **result: Any) -> None:
-        best = self._ledger.methods[method].best
-        assert best is not None
+        best = self._ledger.best_of(method)
         result = {"scores": None, "error": None} | result
         self._ledger.append(
             "retrained", method=method, trial=best.number, kind=kind, seed=job.plan.seed, **result
@@ -94,11 +67,8 @@ class Refit(_Retraining):
             self._weights[part.method] = self._weights.get(part.method, 0.0) + part.weight
         self._refitted: dict[str, SavedModel] = {}
         self._seconds = 0.0
-        dataset = self._plan.dataset
-        assert dataset.folds is not None
-        models = int(dataset.folds.max()) + 1 + (dataset.stops_final is not None)
         jobs = (self._with_suitable_likelihood(self._job(name)) for name in self._weights)
-        self._waiting = [replace(job, refit=True, length=models) for job in jobs]
+        self._waiting = [replace(job, refit=True, length=self._plan.dataset.model_count) for job in jobs]
 
     def _with_suitable_likelihood(self, job: Job) -> Job:
         """The refit's rows may hold a target, such as a first 0, that the chosen one gives no chance."""

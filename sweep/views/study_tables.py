@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from sweep.results.study_tests import Ranking, best_and_ties, by_seed, rank_methods
+from sweep.common.errors import listed
+from sweep.results.study_significance import Ranking, best_and_ties, by_seed, rank_methods
 from sweep.views.text import metric_title, number
 
-_MOST_NAMES = 8
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 _LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"}
@@ -47,11 +47,6 @@ def _mean_and_error(values: pd.Series, metric: str) -> str:
     else:
         text = f"{number(mean)} ± {number(error, 1)}"
     return text + (f" ({len(known)} of {len(values)})" if len(known) < len(values) else "")
-
-
-def _listed(names: list[str]) -> str:
-    rest = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {rest} more" if rest > 0 else "")
 
 
 class StudyView:
@@ -99,7 +94,7 @@ class StudyView:
             text += " So few seeds tell only large gaps."
         if self._fixed_splits:
             text += (
-                f" All seeds have the same test rows in {_listed(self._fixed_splits)}, "
+                f" All seeds have the same test rows in {listed(self._fixed_splits)}, "
                 "so the luck of those rows is not counted."
             )
         return text
@@ -114,7 +109,7 @@ class StudyView:
         else:
             leaders = list(ranks.index[ranks == ranks.min()])
             lines.append(
-                f"{_listed(leaders)} {'share' if leaders[1:] else 'has'} the best mean rank in test "
+                f"{listed(leaders)} {'share' if leaders[1:] else 'has'} the best mean rank in test "
                 f"{metric_title(self.metric)}, {ranks.min():.2f} on {count} data set{'s' * (count != 1)}."
             )
             lines += self._differences()
@@ -125,7 +120,7 @@ class StudyView:
             if len(ranks) and (
                 left_out := [name for name in self.results[column].unique() if name not in kept]
             ):
-                lines.append(f"The ranks leave out {_listed(left_out)}, {why}.")
+                lines.append(f"The ranks leave out {listed(left_out)}, {why}.")
         for status in ("failed", "skipped"):
             if cells := (self.results["status"] == status).sum():
                 lines.append(f"{status.title()}: {cells} of {len(self.results)}. results.csv has the causes.")
@@ -140,7 +135,7 @@ class StudyView:
             ]
         beaten = {name: [b for a, b in ranking.differing if a == name] for name in ranking.mean_ranks.index}
         lines = [
-            f"{name} is clearly better than {_listed(others)}." for name, others in beaten.items() if others
+            f"{name} is clearly better than {listed(others)}." for name, others in beaten.items() if others
         ]
         return [*lines, f"No {'other ' * bool(lines)}pair can be told apart over these data sets."]
 

@@ -72,8 +72,10 @@ def gain_text(method: dict[str, Any], metric: str) -> str:
     return f"{default['gain'] / default['val'][metric]:.1%}"
 
 
-def difference_text(versus: dict[str, Any]) -> str:
+def difference_text(versus: dict[str, Any] | None) -> str:
     """A paired difference and its interval, as +0.5 [0.1, 0.9], with its mark if the interval lacks 0."""
+    if not versus or versus["low"] is None:
+        return "-"
     difference, low, high = (number(versus[key], 2) for key in ("difference", "low", "high"))
     text = f"{'+' if versus['difference'] > 0 else ''}{difference} [{low}, {high}]"
     if not versus["significant"]:

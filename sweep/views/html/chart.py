@@ -160,8 +160,8 @@ class Chart:
                 (self._arrowhead(place, along, point[along] > place[along]), {"color": colour})
             )
 
-    def ring(self, x: float, y: float, colour: str = INK) -> None:
-        self.whiskers(x, y, y, colour, 8.5)
+    def ring(self, x: float, y: float) -> None:
+        self.whiskers(x, y, y, INK, 8.5)
         self.whiskers(x, y, y, "white", 4.5)
 
     def _points(self, x: ArrayLike, y: ArrayLike) -> tuple[Column, Column]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from sweep.results.ledger import STACK, Ledger
+from sweep.results.ledger import STACK, Ledger, stack_weights
 from sweep.results.summary import ranked_methods, scored_bests
 from sweep.views.html.blocks import Gauge, Section, Table, long_table
 from sweep.views.text import change_text, metric_text, metric_title, number, percent
@@ -81,7 +81,7 @@ def stack(summary: dict[str, Any]) -> Section | None:
     methods = ranked_methods(summary)
     if STACK not in methods:
         return None
-    members = (part.rsplit(" ", 1) for part in methods[STACK]["best"]["config"]["weights"].split(", "))
+    members = stack_weights(methods[STACK]["best"]["config"]).items()
     rows: list[list[str | Gauge]] = [[name, Gauge(weight, float(weight))] for name, weight in members]
     return _section(
         "Stack",

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sweep.common.files import replace_file
-from sweep.common.own_files import REFIT
+from sweep.common.own_files import REFIT, REPORT
 from sweep.results.ledger import Ledger
 from sweep.results.summary import ranked_methods, winner_test_scores
 from sweep.views.html import breakdowns, extras
@@ -78,4 +78,4 @@ def write_report(ledger: Ledger, summary: dict[str, Any]) -> None:
         headline=_headline_scores(summary),
         sections=[section for section in sections if section],
     )
-    replace_file(ledger.folder / "report.html", page)
+    replace_file(ledger.folder / REPORT, page)

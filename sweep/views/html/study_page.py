@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sweep.results.study_tests import LEVEL, Ranking
+from sweep.results.study_significance import LEVEL, Ranking
 from sweep.views.html.blocks import Group, Link, Section, Strong, Table, long_table
 from sweep.views.html.chart import BLUE, GREY, INK, as_svg, drawing
 from sweep.views.html.rendering import render

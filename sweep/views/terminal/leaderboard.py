@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from sweep.common.own_files import REPORT
 from sweep.planning.tracking_uri import how_to_serve
 from sweep.results.summary import ranked_methods, scored_bests, winner_test_scores
 from sweep.results.verdict import coverage_text, intervals_text
@@ -13,12 +14,6 @@ from sweep.views.text import difference_key, difference_text, duration, gain_tex
 
 # A header, and its rows.
 _Table = tuple[list[str], list[list[object]]]
-
-
-def _versus_best(versus: dict[str, Any] | None) -> str:
-    if not versus or versus["low"] is None:
-        return "-"
-    return difference_text(versus)
 
 
 def _coverage(best: dict[str, Any]) -> str:
@@ -41,7 +36,7 @@ def _show_leaderboard(summary: dict[str, Any], screen: Screen) -> None:
             name,
             number(method["best"]["val"][metric]),
             *(number((method["best"]["test"] or {}).get(key)) for key in tested),
-            "best" if name == summary["best_method"] else _versus_best(method["versus_best"]),
+            "best" if name == summary["best_method"] else difference_text(method["versus_best"]),
             _coverage(method["best"]),
             _raw_coverage(method["best"]),
             gain_text(method, metric),
@@ -130,7 +125,7 @@ def show_results(
     screen.show("\n" + "\n".join(summary["verdict"]))
     for warning in summary["warnings"]:
         screen.show(f"warning: {warning}", "yellow")
-    screen.show(f"\nResults: {folder / 'report.html'}")
+    screen.show(f"\nResults: {folder / REPORT}")
     if summary["best_method"]:
         screen.show(f"Predict: uqsweep predict {shlex.quote(str(folder))} --data NEW.csv --output OUT.csv")
     if tracking_uri:

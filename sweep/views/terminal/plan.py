@@ -1,10 +1,10 @@
 from pathlib import Path
 
+from sweep.common.own_files import LEDGER
 from sweep.common.uris import redact
 from sweep.data.dataset import Dataset
 from sweep.data.target_kind import in_words
 from sweep.planning.plan import Plan
-from sweep.results.ledger import LEDGER
 from sweep.views.terminal.screen import Screen
 from sweep.views.text import as_built, duration
 

@@ -65,8 +65,7 @@ class Progress:
         budgets = [trial_budget(plan, ledger, name) for name in plan.spaces]
         parts = [f"{done} trials" if None in budgets else f"{done}/{sum(filter(None, budgets))} trials"]
         for name in ledger.ranking()[:1]:
-            best = ledger.methods[name].best
-            assert best is not None
+            best = ledger.best_of(name)
             parts.append(f"best {ledger.metric} {number(best.val[ledger.metric])} ({name} {best.number})")
         if self._expected_end and self._share_done() < 1:
             parts.append(f"about {duration(max(1, self._expected_end - time.monotonic()))} left")

@@ -4,7 +4,7 @@ import pytest
 from ray.exceptions import RayActorError
 
 from sweep.planning.options import LaunchOptions
-from sweep.tuning.losses import Losses
+from sweep.tuning.lost_workers import LostWorkers
 from sweep.tuning.resources import Needs, Node, fit_together
 
 
@@ -47,12 +47,12 @@ def test_each_trial_takes_what_it_needs(nodes, flags, shares):
 
 def test_only_a_trials_own_crashes_count_against_it():
     alive, crash = [Node(1, 0, "here")], RayActorError(error_msg="it died")
-    losses = Losses()
+    losses = LostWorkers()
     assert not any(losses.add("here", RayActorError(preempted=True), alive) for _ in range(50))
     assert not any(losses.add(f"gone{number}", crash, alive) for number in range(5))
     assert [bool(losses.add("here", crash, alive)) for _ in range(3)] == [False, False, True]
 
 
 def test_a_trial_that_brings_down_every_node_fails_in_the_end():
-    losses = Losses()
+    losses = LostWorkers()
     assert [losses.add(str(number), RayActorError(), []) for number in range(10)][-1]

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from sweep.results.study_results import tidy
-from sweep.results.study_tests import Ranking, best_and_ties, holm, rank_methods
+from sweep.results.study_significance import Ranking, best_and_ties, holm, rank_methods
 from sweep.views.html.study_page import study_report
 from sweep.views.study_tables import StudyView, latex, markdown
 

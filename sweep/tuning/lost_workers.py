@@ -10,7 +10,7 @@ _MOST_LOSSES = 10
 
 
 @dataclass
-class Losses:
+class LostWorkers:
     """Of one job, since its last checkpoint."""
 
     # The node of each loss, or None if the trial had not begun. Preemptions are left out.
