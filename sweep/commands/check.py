@@ -1,45 +1,42 @@
 """`uqsweep check`."""
 
 import json
-from typing import Annotated, Any
-
-from cyclopts import Parameter
+from typing import Any
 
 from sweep.commands.model_input import model_and_table
-from sweep.common.flags import MAIN, OTHER, SPLIT, flag
-from sweep.tables.options import ReadOptions
+from sweep.commands.shared_flags import (
+    AsJson,
+    GroupColumns,
+    LabelledRows,
+    Level,
+    MethodName,
+    ModelFolder,
+    ModelPlugins,
+    Reading,
+    TimeColumns,
+)
 
 _DOES_NOT_HOLD = 3
 _CLOSE_ENOUGH = 0.05
 
 
 def check(
-    folder: Annotated[str, flag(MAIN)],
+    folder: ModelFolder,
     /,
     *,
-    data: Annotated[str, flag(MAIN, "FILE")],
-    method: Annotated[str | None, flag(MAIN, "NAME")] = None,
-    level: Annotated[float, flag(MAIN, "P")] = 0.9,
-    as_json: Annotated[bool, flag(MAIN, name="--json")] = False,
-    group: Annotated[str | None, flag(SPLIT, "COL,...")] = None,
-    time: Annotated[str | None, flag(SPLIT, "COL,...")] = None,
-    plugin: Annotated[list[str] | None, flag(OTHER, "FILE")] = None,
-    reading: Annotated[ReadOptions | None, Parameter(name="*")] = None,
+    data: LabelledRows,
+    method: MethodName = None,
+    level: Level = 0.9,
+    as_json: AsJson = False,
+    group: GroupColumns = None,
+    time: TimeColumns = None,
+    plugin: ModelPlugins = None,
+    reading: Reading = None,
 ) -> int:
     """Score a saved model on newly labelled rows, and test its intervals.
 
     The exit status is 3 if their coverage is significantly off its level. For example:
       uqsweep check sweeps/storms-wind --data labelled.csv --json
-
-    Args:
-        folder: A sweep's folder, or a model's.
-        data: Rows with the target, which the model has not seen.
-        method: Use this method's tuned model. Default: the refit, or else the winner.
-        level: The probability that the intervals should hold.
-        as_json: Print only JSON on standard output.
-        group: Rows that agree in these columns are not independent. Default: as launched.
-        time: The columns that order the rows in time. Default: as launched.
-        plugin: The file or module that defines the model's method or backbone. Repeatable.
     """
     from methods.core.metrics import METRICS
     from sweep.models.labels import read_labelled, with_roles

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from sweep.common.plugins import load_plugins
 from sweep.tables.options import ReadOptions, RowsToPredict
 
 if TYPE_CHECKING:
@@ -16,10 +17,7 @@ def model_and_table(
     from sweep.data.sources import read_source
     from sweep.results.loading import read_model
 
-    if plugin:
-        from sweep.common.plugins import load_plugins
-
-        load_plugins(plugin)
+    load_plugins(plugin or [])
     saved = read_model(folder, method)
     options = ReadOptions(**RowsToPredict.of(reading or ReadOptions(), saved.encoder.missing).model_dump())
     return saved, read_source(data, options, [*saved.encoder.feature_names, saved.target])

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import TYPE_CHECKING, Annotated
 
-from cyclopts import Parameter
-
+from sweep.commands.shared_flags import MethodName, ModelPlugins, OutputFile, Reading
 from sweep.common.files import is_standard_output
-from sweep.common.flags import INPUT_NOISE, MAIN, OTHER, RESULTS, flag
+from sweep.common.flags import INPUT_NOISE, MAIN, RESULTS, flag
 from sweep.common.own_files import output_file
+from sweep.common.plugins import load_plugins
 from sweep.tables.options import ReadOptions, RowsToPredict
 
 if TYPE_CHECKING:
@@ -21,8 +21,8 @@ def predict(
     /,
     *,
     data: Annotated[str, flag(MAIN, "FILE")],
-    output: Annotated[str, flag(MAIN, "FILE")],
-    method: Annotated[str | None, flag(MAIN, "NAME")] = None,
+    output: OutputFile,
+    method: MethodName = None,
     level: Annotated[float, flag(MAIN, "P")] = 0.9,
     quantiles: Annotated[list[str] | None, flag(RESULTS, "P,...")] = None,
     exceeds: Annotated[list[str] | None, flag(RESULTS, "X,...", allow_leading_hyphen=True)] = None,
@@ -31,8 +31,8 @@ def predict(
     explain: Annotated[bool, flag(RESULTS)] = False,
     input_std: Annotated[list[str] | None, flag(INPUT_NOISE, "COL=STD")] = None,
     propagation: Annotated[str | None, flag(INPUT_NOISE, "RULE")] = None,
-    plugin: Annotated[list[str] | None, flag(OTHER, "FILE")] = None,
-    reading: Annotated[ReadOptions | None, Parameter(name="*")] = None,
+    plugin: ModelPlugins = None,
+    reading: Reading = None,
 ) -> None:
     """Write a table's rows, in order, with a saved model's predictions added.
 
@@ -42,8 +42,6 @@ def predict(
     Args:
         folder: A sweep's folder, or a model's. Several targets give `<target>_mean` and so on.
         data: The table. Its features are matched by name.
-        output: The file to write: .csv, .tsv, .csv.gz, .parquet or .xlsx.
-        method: Use this method's tuned model. Default: the refit, or else the winner.
         level: The probability between `lower` and `upper`.
         quantiles: Add a column for each, such as 0.1,0.5.
         exceeds: Add the chance that the target is above each value, such as 34,64.
@@ -53,7 +51,6 @@ def predict(
         input_std: A feature's noise in its units, as COL=VALUE or COL=COL_OF_STDS. Repeatable.
         propagation: The rule that carries that noise through: monte_carlo (the default), taylor1, taylor2,
             moment_matching, gauss_hermite or unscented.
-        plugin: The file or module that defines the model's method or backbone. Repeatable.
     """
     from sweep.data.sources import read_source, stream_source
     from sweep.models.adapting import read_adaptation
@@ -67,10 +64,7 @@ def predict(
     request = PredictionRequest.checked(level, quantiles or [], exceeds or [], explain)
     destination = output_file(output, plugin or [])
     check_format(destination)
-    if plugin:
-        from sweep.common.plugins import load_plugins
-
-        load_plugins(plugin)
+    load_plugins(plugin or [])
     each_saved = read_models(folder, method)
     # Several targets' models were launched with the same flags.
     encoder = each_saved[0].encoder

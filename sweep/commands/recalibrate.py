@@ -2,26 +2,32 @@
 
 from typing import Annotated
 
-from cyclopts import Parameter
-
 from sweep.commands.model_input import model_and_table
-from sweep.common.flags import MAIN, OTHER, SPLIT, flag
+from sweep.commands.shared_flags import (
+    GroupColumns,
+    LabelledRows,
+    MethodName,
+    ModelFolder,
+    ModelPlugins,
+    Reading,
+    TimeColumns,
+)
+from sweep.common.flags import MAIN, flag
 from sweep.common.own_files import new_model_folder
-from sweep.tables.options import ReadOptions
 
 
 def recalibrate(
-    folder: Annotated[str, flag(MAIN)],
+    folder: ModelFolder,
     /,
     *,
-    data: Annotated[str, flag(MAIN, "FILE")],
+    data: LabelledRows,
     out: Annotated[str, flag(MAIN, "DIR")],
-    method: Annotated[str | None, flag(MAIN, "NAME")] = None,
+    method: MethodName = None,
     calibrate_by: Annotated[str | None, flag(MAIN, "COL")] = None,
-    group: Annotated[str | None, flag(SPLIT, "COL,...")] = None,
-    time: Annotated[str | None, flag(SPLIT, "COL,...")] = None,
-    plugin: Annotated[list[str] | None, flag(OTHER, "FILE")] = None,
-    reading: Annotated[ReadOptions | None, Parameter(name="*")] = None,
+    group: GroupColumns = None,
+    time: TimeColumns = None,
+    plugin: ModelPlugins = None,
+    reading: Reading = None,
 ) -> None:
     """Save a new model, calibrated on newly labelled rows.
 
@@ -29,14 +35,8 @@ def recalibrate(
       uqsweep recalibrate sweeps/storms-wind --data labelled.csv --out wind-2
 
     Args:
-        folder: A sweep's folder, or a model's.
-        data: Rows with the target, which the model has not seen.
         out: The new model's folder, outside the old one's.
-        method: Use this method's tuned model. Default: the refit, or else the winner.
         calibrate_by: Calibrate within each value of this column. Default: as before; '' for all rows alike.
-        group: Rows that agree in these columns are not independent. Default: as launched.
-        time: The columns that order the rows in time. Default: as launched.
-        plugin: The file or module that defines the model's method or backbone. Repeatable.
     """
     from sweep.models.labels import for_recalibration, read_labelled
     from sweep.views.terminal.screen import Screen

@@ -3,8 +3,7 @@
 import json
 from typing import Annotated
 
-from cyclopts import Parameter
-
+from sweep.commands.shared_flags import AsJson, Level, Reading
 from sweep.common.flags import MAIN, flag
 from sweep.tables.options import ReadOptions
 
@@ -16,9 +15,9 @@ def score(
     target: Annotated[str, flag(MAIN, "COL")] = "y",
     weight: Annotated[str | None, flag(MAIN, "COL")] = None,
     target_std: Annotated[str | None, flag(MAIN, "STD", allow_leading_hyphen=True)] = None,
-    level: Annotated[float, flag(MAIN, "P")] = 0.9,
-    as_json: Annotated[bool, flag(MAIN, name="--json")] = False,
-    reading: Annotated[ReadOptions | None, Parameter(name="*")] = None,
+    level: Level = 0.9,
+    as_json: AsJson = False,
+    reading: Reading = None,
 ) -> None:
     """Score the output of `predict`, or any tool's Gaussian predictions or intervals.
 
@@ -31,8 +30,6 @@ def score(
         target: The column of true values.
         weight: How much each row counts. Default: equally, or in a sweep's predictions.csv as in the sweep.
         target_std: Each label's known error, as a column or one number. It is added to the predictions.
-        level: The probability that the intervals should hold.
-        as_json: Print only JSON on standard output.
     """
     from sweep.data.sources import read_source
     from sweep.models.request import check_probability

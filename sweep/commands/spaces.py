@@ -3,6 +3,7 @@
 import json
 from typing import Annotated
 
+from sweep.commands.shared_flags import AsJson
 from sweep.common.flags import MAIN, flag
 
 
@@ -10,7 +11,7 @@ def spaces(
     method: Annotated[str | None, flag(MAIN)] = None,
     /,
     *,
-    as_json: Annotated[bool, flag(MAIN, name="--json")] = False,
+    as_json: AsJson = False,
     plugin: Annotated[list[str] | None, flag(MAIN, "FILE")] = None,
 ) -> None:
     """List the methods, or one method's hyperparameters.
@@ -21,7 +22,6 @@ def spaces(
 
     Args:
         method: The method to show. Default: list them all.
-        as_json: Print only JSON on standard output.
         plugin: A Python file or module with your own methods. Repeatable.
     """
     from search_spaces.catalog import all_methods

@@ -1,4 +1,4 @@
-"""How a flag is shown by --help and by the reference: its group, and the name of its value."""
+"""How a flag is shown by --help and by the reference, and how a name in it may be spelt."""
 
 from typing import Any
 
@@ -27,3 +27,8 @@ def flag(group: Group, value: str | None = None, **parsing: Any) -> Parameter:
         parsing: Further arguments of `cyclopts.Parameter`.
     """
     return Parameter(group=group, metavar=value, **parsing)
+
+
+def as_key(name: object) -> str:
+    """A name that a user typed, in our spelling: `MC-Dropout` is `mc_dropout`."""
+    return str(name).strip().lower().replace("-", "_")

@@ -53,6 +53,15 @@ def std_source(text: str, flag: str, table: Table) -> float | str:
     return std
 
 
+def check_unit(table: Table, stds: str, measured: str, wanted: str, cure: str) -> None:
+    """The column `stds` must be in the unit of the one that is `measured`, or in plain numbers."""
+    unit = table.unit(stds)
+    if unit not in ("", wanted) and (wanted or unit == "%"):
+        raise InputError(
+            f"Column {table.find(stds)!r} of {table.name} is in {unit!r}, and {measured!r} is not. {cure}"
+        )
+
+
 def read_stds(
     table: Table, feature: str, source: float | str, rows: NDArray[np.intp] | None
 ) -> NDArray[np.float64]:
@@ -61,12 +70,8 @@ def read_stds(
         return np.full(len(table), source)
     stds = table.numbers(source)
     trained = table.trained_on.get(table.find(feature))
-    unit, wanted = table.unit(source), trained and trained.unit
-    if wanted is not None and unit not in ("", wanted) and (wanted or unit == "%"):
-        raise InputError(
-            f"Column {table.find(source)!r} of {table.name} is in {unit!r}, and {feature!r} is not. "
-            "Give the std in the feature's own unit."
-        )
+    if trained and trained.unit is not None:
+        check_unit(table, source, feature, trained.unit, "Give the std in the feature's own unit.")
     needed = np.arange(len(table)) if rows is None else rows
     if len(wrong := needed[~(stds[needed] >= 0)]):
         row = int(wrong[0])

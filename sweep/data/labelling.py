@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from methods.core.weights import weighted_quantile
 from sweep.common.errors import InputError
-from sweep.data.input_std import std_source
+from sweep.data.input_std import check_unit, std_source
 from sweep.tables.table import Table
 
 # Of the typical weight for each such row, and of the total weight for all of them together.
@@ -52,12 +52,8 @@ class Labelling(BaseModel):
         if not isinstance(self.target_std, str):
             return None if self.target_std is None else np.full(len(rows), self.target_std)
         errors = _not_negative(table, self.target_std, rows, "known error")
-        unit, wanted = table.unit(self.target_std), table.unit(target)
-        if unit not in ("", wanted) and (wanted or unit == "%"):
-            raise InputError(
-                f"Column {self.target_std!r} of {table.name} is in {unit!r}, and {target!r} is not. "
-                "Give the error in the target's own unit."
-            )
+        cure = "Give the error in the target's own unit."
+        check_unit(table, self.target_std, target, table.unit(target), cure)
         return errors
 
 

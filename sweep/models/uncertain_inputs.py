@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from search_spaces.propagation import DEFAULT_RULE, RULES, Rule, refusal
 from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, suggest
+from sweep.common.flags import as_key
 from sweep.data.encode import Encoder, Numeric
 from sweep.data.input_std import resolve_stds
 from sweep.data.options import as_entries
@@ -44,7 +45,7 @@ class NoisePlan:
 
 
 def _find_rule(name: str) -> Rule:
-    key = name.strip().lower().replace("-", "_")
+    key = as_key(name)
     if key not in RULES:
         raise InputError(f"There is no propagation rule {name!r}. {suggest(key, RULES)}")
     return cast(Rule, key)

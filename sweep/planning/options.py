@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from pydantic import Field, ValidationError, field_validator
 
 from sweep.common.errors import InputError, invalid_option
-from sweep.common.flags import CLUSTER, MAIN, MLFLOW, OTHER, RESULTS, SEARCH, flag
+from sweep.common.flags import CLUSTER, MAIN, MLFLOW, OTHER, RESULTS, SEARCH, as_key, flag
 from sweep.common.uris import is_uri
 from sweep.data.options import DataOptions
 
@@ -39,7 +39,7 @@ def parse_duration(text: str, option: str = "--time-budget") -> float:
 
 def split_commas(entries: list[str]) -> list[str]:
     """Names from `A,B` and from repeated flags, in lower case and without repeats."""
-    names = (name.strip().lower().replace("-", "_") for entry in entries for name in entry.split(","))
+    names = (as_key(name) for entry in entries for name in entry.split(","))
     return list(dict.fromkeys(name for name in names if name))
 
 
@@ -155,7 +155,7 @@ class LaunchOptions(DataOptions):
     def from_keywords(cls, keywords: Mapping[Any, Any], source: str = "") -> Self:
         """Names may be spelt as flags or as Python keywords. `source` says where they came from."""
         given = {
-            str(name).strip().lstrip("-").lower().replace("-", "_"): value
+            as_key(str(name).strip().lstrip("-")): value
             for name, value in keywords.items()
             if value is not None
         }

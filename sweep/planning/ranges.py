@@ -16,6 +16,7 @@ from search_spaces.space import Choices, Config, Range, Search, Shape
 from search_spaces.target import TargetScale
 from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, first_complaint, quoted, suggest
+from sweep.common.flags import as_key
 from sweep.planning.limits import past_limit, too_large
 
 
@@ -93,10 +94,6 @@ class MethodSpace:
         return {**ranges, **pins, **({f"method {self.label}": self.entry.name} if is_labelled else {})}
 
 
-def _key(name: Any) -> str:
-    return str(name).strip().lower().replace("-", "_")
-
-
 def _typed(config: type[Config], name: str, value: Any) -> Any:
     try:
         return getattr(config(**{name: value}), name)
@@ -110,7 +107,7 @@ def _typed(config: type[Config], name: str, value: Any) -> Any:
 def _validated(config: type[Config], name: str, value: Any, source: str) -> Any:
     """The value in the hyperparameter's own type. `source` is the flag to name in an error."""
     if isinstance(value, str):
-        value = None if _key(value) in ("none", "null") else value.strip().lower()
+        value = None if as_key(value) in ("none", "null") else value.strip().lower()
     try:
         typed = _typed(config, name, value)
         problem = past_limit(config, name, typed)
@@ -142,7 +139,7 @@ def _read_pins(entries: list[Entry], pins: list[str]) -> tuple[dict[str, dict[st
         source = f"--set {pin}"
         if not equals:
             raise InputError(f"{source}: write NAME=VALUE, such as --set lr=0.003.")
-        method, _, name = _key(target).rpartition(".")
+        method, _, name = as_key(target).rpartition(".")
         if method and find_method(method).name not in by_method:
             raise InputError(f"{source}: {method} is not among the chosen methods. Add it to --method.")
         methods = _methods_with([find_method(method)] if method else entries, name, source)
@@ -159,7 +156,7 @@ def _read_pins(entries: list[Entry], pins: list[str]) -> tuple[dict[str, dict[st
 
 def _read_search(config: type[Config], name: str, spec: Any, source: str) -> Search:
     if isinstance(spec, Mapping):
-        spec = {_key(key): value for key, value in spec.items()}
+        spec = {as_key(key): value for key, value in spec.items()}
         spec = spec["choices"] if set(spec) == {"choices"} else spec
     if not isinstance(spec, Mapping):
         values = spec if isinstance(spec, list | tuple) else [spec]
@@ -194,9 +191,9 @@ def _read_ranges(space: Any) -> dict[str, dict[str, Search]]:
         if not isinstance(ranges, Mapping):
             raise InputError(f"{source}: put ranges under {method}, such as `lr: {{low: 1e-3, high: 1e-2}}`.")
         for name, spec in ranges.items():
-            _methods_with([entry], _key(name), source)
-            search = _read_search(entry.config, _key(name), spec, source)
-            by_method.setdefault(entry.name, {})[_key(name)] = search
+            _methods_with([entry], as_key(name), source)
+            search = _read_search(entry.config, as_key(name), spec, source)
+            by_method.setdefault(entry.name, {})[as_key(name)] = search
     return by_method
 
 

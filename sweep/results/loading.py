@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from sweep.common.errors import InputError, suggest
 from sweep.common.files import local_path
+from sweep.common.flags import as_key
 from sweep.common.own_files import DESCRIPTION, LEDGER, REFIT
 from sweep.common.target_folders import target_folders
 from sweep.models.saved_model import SavedModel
@@ -46,7 +47,7 @@ def read_model(path: str | Path, method: str | None = None) -> SavedModel:
     for folder in (path, path / "model"):
         if (folder / DESCRIPTION).is_file():
             saved = SavedModel.read(folder)
-            if method is not None and saved.method != method.strip().lower():
+            if method is not None and as_key(saved.method) != as_key(method):
                 raise InputError(
                     f"{folder} holds a model of {saved.method}, not {method}. Give the sweep's folder."
                 )
@@ -70,8 +71,8 @@ def _folder_in_sweep(path: Path, method: str | None) -> Path:
         from sweep.planning.study_file import folder_name
 
         # A study's label, as its folder spells it.
-        if folder_name(method or name) in available:
-            name = folder_name(method or name)
+        label = folder_name(method or name)
+        name = label if label in available else as_key(name)
     if name not in available:
         raise InputError(f"The sweep in {path} has no model of {method!r}. {suggest(name, available)}")
     is_recalibrated = ledger.settings.get("conformal") or ledger.settings.get("calibrate-by")

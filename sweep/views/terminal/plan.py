@@ -1,3 +1,5 @@
+"""The plan in words: a few lines before a sweep, and the whole of a dry run."""
+
 from pathlib import Path
 
 from sweep.common.own_files import LEDGER

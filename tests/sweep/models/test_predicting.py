@@ -65,6 +65,14 @@ def test_predict_gives_the_same_in_chunks_and_writes_nothing_if_a_late_cell_is_b
     assert [path.read_text() for path in Path().glob("*predicted*")] == [whole]
 
 
+def test_a_method_is_found_under_the_spelling_that_launched_it(inline_sweep):
+    folder = inline_sweep(method="MC-Dropout", trials=1, epochs=1, calibrate="none").folder
+    for path in (folder, folder / "mc_dropout" / "model"):
+        assert sweep.load_model(path, "MC-Dropout").method == "mc_dropout"
+        with pytest.raises(sweep.InputError, match="mc-dropout-gmm"):
+            sweep.load_model(path, "mc-dropout-gmm")
+
+
 def test_samples_follow_the_prediction_and_are_independent_between_rows(inline_sweep, table):
     model = sweep.load_model(inline_sweep(trials=1, calibrate="none").folder)
     samples, predicted = model.sample(table.head(2), 20_000), model.predict(table.head(2))
