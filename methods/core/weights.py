@@ -10,7 +10,7 @@ def or_equal(weight: Values | None, count: int) -> Values:
     return np.ones(count) if weight is None else weight
 
 
-def effective_rows(weight: Values) -> float:
+def effective_rows(weight: NDArray[np.number]) -> float:
     """How many equally weighted rows would give as sure a mean (Kish 1965)."""
     return float(weight.sum() ** 2 / np.sum(weight**2))
 
