@@ -165,6 +165,12 @@ class SgdPathConfig(PartlyStochasticConfig, BurnInConfig):
 
 class EnsembleConfig(NetworkConfig):
     ensemble_size: int = tunable(5, Range(5, 20), "Networks in the ensemble.", APPENDIX, ge=1)
+    member_weights: Literal["independent", "shared"] = tunable(
+        "independent",
+        Choices("independent", "shared"),
+        "shared: the members have one trunk and one matrix in each hidden layer, which each rescales.",
+        "Wen et al. 2020; Gorishniy et al. 2025",
+    )
 
 
 class DropoutConfig(NetworkConfig):

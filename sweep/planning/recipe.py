@@ -76,7 +76,9 @@ def _networks(shape: Shape) -> Recipe:
         return {"mve": Ingredient(2, ranges=ranges | {"batch_size": Choices(512)})}
     return {
         # The folds' models are an ensemble too, so each needs few members.
-        "deep_ensemble_gmm": Ingredient(4, ranges=ranges | {"ensemble_size": Choices(3)}),
+        "deep_ensemble_gmm": Ingredient(
+            4, ranges=ranges | {"ensemble_size": Choices(3), "member_weights": Choices("independent")}
+        ),
         # A stack takes one model of each method, and the two encodings err differently.
         "mc_dropout_gmm": Ingredient(
             1, ranges=ranges | {"encoding": Choices("piecewise"), "test_samples": Choices(20)}

@@ -78,6 +78,7 @@ PAIR = {"ensemble_size": 2}
         *[(name, {}) for name in ("mc_dropout", "mc_dropout_gmm", "bnn_vi", "bnn_alpha", "bnn_lv", "swag")],
         ("deep_ensemble", PAIR | {"optimizer": "sgd"}),
         ("deep_ensemble_gmm", PAIR),
+        ("deep_ensemble_gmm", {"member_weights": "shared"}),
         ("laplace", {"stochastic_layers": "last", "hessian": "full"}),
         ("laplace", {"subnetwork": "magnitude", "hessian": "full", "predictive": "sampled", "width": 16}),
         ("swag", {"stochastic_layers": "all,trunk", "test_samples": 3, "rank": 2}),
@@ -107,6 +108,14 @@ def test_the_trunk_runs_once_for_all_samples(name):
     fitted = fit_method(name, data, 1)
     data.images.requests.clear()
     fitted.predict(data.val)
+    assert data.images.requests == [len(data.val)]
+
+
+def test_members_that_share_their_weights_run_one_trunk_once():
+    data = disc_data()
+    fitted = fit_method("deep_ensemble", data, 1, member_weights="shared")
+    data.images.requests.clear()
+    assert (fitted.predict(data.val)["std"] > 0).all()
     assert data.images.requests == [len(data.val)]
 
 

@@ -97,6 +97,7 @@ def weighted(data):
     [
         ("bnn_vi", UNEVEN, {"layer_type": "flipout", "kl_scaling": "tensor_mean"}),
         ("deep_ensemble_gmm", weighted(UNEVEN), {"optimizer": "sgd", "ensemble_size": 2}),
+        ("deep_ensemble_gmm", weighted(UNEVEN), {"member_weights": "shared", "encoding": "piecewise"}),
         (
             "mc_dropout",
             replace(
