@@ -13,13 +13,15 @@ from methods.core.encoding import fit_encoding
 from methods.core.learner import Learner, deadline_for
 from methods.core.method import Method, State
 from methods.core.metrics import as_loss, summarise
-from methods.core.plan import Diverged, FittedState, Outcome, Pruned, TrialPlan, default_epochs
+from methods.core.plan import Diverged, FittedState, History, Outcome, Pruned, TrialPlan, default_epochs
 from methods.core.rows import Rows, TrialData
 from methods.core.training import Trainer
 from methods.running.validation import RawValidation
 from search_spaces.space import Config, Shape
 
 _FOLD_SEED_STEP = 1_000_003
+# Curves that end on the largest value of any fold: every fold's chains must have converged.
+_WORST_OF_FOLDS = ("r_hat", "r_hat_max")
 
 
 def _as_seen_by(config: Config, data: TrialData) -> TrialData:
@@ -77,6 +79,7 @@ class Trial:
     outcome: Outcome = field(default_factory=lambda: Outcome("complete"))
 
     def __post_init__(self) -> None:
+        self._histories: dict[int, History] = {}
         if first := self.checkpoints.finished_folds.get(0):
             self.outcome.history.resume(first["history"])
 
@@ -104,6 +107,7 @@ class Trial:
         trainer = Trainer(
             plan, 0, device, lightning_options, self.checkpoints.begin_fold(fold), thresholds, meet
         )
+        self._histories[fold] = trainer.history
         if fold == 0:
             self.outcome.history = trainer.history
         return trainer
@@ -111,7 +115,22 @@ class Trial:
     def finish_fold(self, fold: Fold, method: Method, state: State, validation: RawValidation) -> None:
         columns = {} if fold.scored is None else validation.columns_of(method, fold.scored)
         history = {} if fold.number else {"history": self.outcome.history.snapshot()}
-        self.checkpoints.finish_fold(fold.number, {"state": state, "columns": columns} | history)
+        curves = self._histories.pop(fold.number).curves
+        last = {key: curves[key][-1][1] for key in _WORST_OF_FOLDS if key in curves}
+        self.checkpoints.finish_fold(
+            fold.number, {"state": state, "columns": columns, "last": last} | history
+        )
+
+    def _keep_worst_of_folds(self) -> None:
+        """If any fold has no value, the trial has none."""
+        history, folds = self.outcome.history, self.checkpoints.finished_folds.values()
+        for key in history.curves.keys() & _WORST_OF_FOLDS:
+            epoch, _ = history.curves[key][-1]
+            values = [own.get("last", {}).get(key) for own in folds]
+            if None in values:
+                del history.curves[key]
+            else:
+                history.curves[key][-1] = epoch, max(values)
 
     def score(self, validation: RawValidation) -> None:
         """The validation metrics and the model; with folds, the out-of-fold metrics and a model for each."""
@@ -119,6 +138,7 @@ class Trial:
         columns, outcome.calibration = validation.finish(
             [own["columns"] for _, own in folds if own["columns"]]
         )
+        self._keep_worst_of_folds()
         outcome.val = summarise(columns, abstain_above=plan.abstain_above)
         score = outcome.val[plan.metric]
         if score is None or outcome.val["rmse"] is None:

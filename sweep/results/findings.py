@@ -5,6 +5,7 @@ from typing import Any
 
 from search_spaces.catalog import all_methods
 from sweep.common.own_files import REFIT
+from sweep.results.convergence import R_HAT_LIMIT, r_hat_text
 from sweep.results.ledger import Ledger
 
 _FEW_TEST_ROWS = 100
@@ -131,8 +132,18 @@ def _conformal_guarantee(settings: dict[str, Any]) -> list[str]:
     return []
 
 
+def _unconverged(summary: dict[str, Any]) -> list[str]:
+    return [
+        f"{name}'s chains have not converged ({r_hat_text(chains)}; R-hat should be under {R_HAT_LIMIT}). "
+        "Its scores hold, but its draws are not the posterior's. Raise --epochs or leapfrog_steps."
+        for name, method in summary["methods"].items()
+        if (chains := (method["best"] or {}).get("convergence")) and not chains["converged"]
+    ]
+
+
 def warnings(ledger: Ledger, summary: dict[str, Any]) -> list[str]:
     found = _refit_warnings(ledger, summary) + _under_coverage(summary, ledger.settings)
+    found += _unconverged(summary)
     leakage_warnings = ledger.launch.get("suspicions", [])
     found += [*leakage_warnings, *_conformal_guarantee(ledger.settings)]
     rows, groups = summary["data"]["splits"]["test"], ledger.launch.get("test_groups", math.inf)

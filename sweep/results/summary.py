@@ -11,6 +11,7 @@ from sweep.common.files import replace_file
 from sweep.common.own_files import REFIT, SUMMARY
 from sweep.results import findings
 from sweep.results.comparison import TrainingLuck, judge_coverage, paired_difference, training_luck
+from sweep.results.convergence import convergence
 from sweep.results.damage import damage
 from sweep.results.ledger import (
     STACK,
@@ -87,6 +88,8 @@ def _method_summary(ledger: Ledger, name: str) -> dict[str, Any]:
     found["best"] = {"trial": best.number, "seed": best.seed, "config": best.config, "val": best.val}
     # Filled in once the model is scored.
     found["best"] |= {"test": None, "test_raw": None}
+    if chains := convergence(ledger.method_of(name), best):
+        found["best"]["convergence"] = chains
     untuned = record.trials.get(0)
     if record.space and untuned and untuned.state == "complete":
         gain = untuned.loss(ledger.metric) - best.loss(ledger.metric)
@@ -238,6 +241,7 @@ def standings(summary: dict[str, Any]) -> dict[str, dict[str, Any]]:
         }
         | {f"versus_best_{key}": value for key, value in (method["versus_best"] or {}).items()}
         | {f"coverage_{key}": value for key, value in (method["best"].get("coverage_interval") or {}).items()}
+        | method["best"].get("convergence", {})
         for rank, (name, method) in enumerate(ranked_methods(summary).items(), start=1)
     }
 

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from search_spaces.backbones import PERCEPTRONS, SMALL_CNN
+from sweep.results.convergence import r_hat_text
 
 _TITLES = {
     "r2": "R²",
@@ -70,6 +71,15 @@ def gain_text(method: dict[str, Any], metric: str) -> str:
     if metric in ("nll", "r2") or not default["val"][metric]:
         return number(default["gain"], 2)
     return f"{default['gain'] / default['val'][metric]:.1%}"
+
+
+def add_convergence(header: list[str], rows: list[list[Any]], methods: dict[str, dict[str, Any]]) -> None:
+    """Give a leaderboard of these `methods` one more column, if the chains of any have not converged."""
+    found = [method["best"].get("convergence") for method in methods.values()]
+    if any(chains and not chains["converged"] for chains in found):
+        header.append("converged")
+        for row, chains in zip(rows, found, strict=True):
+            row.append("-" if not chains else "yes" if chains["converged"] else f"no: {r_hat_text(chains)}")
 
 
 def difference_text(versus: dict[str, Any] | None) -> str:

@@ -9,7 +9,15 @@ from sweep.results.summary import ranked_methods
 from sweep.results.verdict import coverage_text
 from sweep.views.html.blocks import Gauge, Group, Section, Table
 from sweep.views.html.chart import Axis
-from sweep.views.text import difference_key, difference_text, duration, gain_text, metric_text, metric_title
+from sweep.views.text import (
+    add_convergence,
+    difference_key,
+    difference_text,
+    duration,
+    gain_text,
+    metric_text,
+    metric_title,
+)
 
 Method = dict[str, Any]
 _COVERAGE_SCALE = Axis("", 0.6, 1)
@@ -86,6 +94,7 @@ def leaderboard(summary: dict[str, Any]) -> Section | None:
     ]
     if not rows:
         return None
+    add_convergence(header, rows, methods)
     note = (
         f"{difference_key(summary)} A star on coverage: the intervals are too narrow or too wide. "
         "Brackets and whiskers are 95% intervals, and those of the differences hold for all methods at once. "

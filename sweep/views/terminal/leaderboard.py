@@ -10,7 +10,15 @@ from sweep.planning.tracking_uri import how_to_serve
 from sweep.results.summary import ranked_methods, scored_bests, winner_test_scores
 from sweep.results.verdict import coverage_text, intervals_text
 from sweep.views.terminal.screen import Screen
-from sweep.views.text import difference_key, difference_text, duration, gain_text, number, percent
+from sweep.views.text import (
+    add_convergence,
+    difference_key,
+    difference_text,
+    duration,
+    gain_text,
+    number,
+    percent,
+)
 
 # A header, and its rows.
 _Table = tuple[list[str], list[list[object]]]
@@ -46,6 +54,7 @@ def _show_leaderboard(summary: dict[str, Any], screen: Screen) -> None:
     ]
     header = ["method", f"val {metric}", *(f"test {key}" for key in tested)]
     header += ["versus best", "90% cover", "raw", "tuning", "cost"]
+    add_convergence(header, rows, ranked_methods(summary))
     optional = [name for name in ("test nll", "test rmse", "tuning", "cost") if name != f"test {metric}"]
     screen.table(header, rows, optional=[*optional, f"val {metric}"])
     screen.show(f"[ ]: 95% interval. {difference_key(summary)}".rstrip(), "dim")
