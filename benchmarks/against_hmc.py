@@ -18,9 +18,18 @@ from search_spaces.catalog import all_methods
 
 NETWORK = {"width": 32, "depth": 1, "activation": "relu"}
 # A N(0, 1) prior on every weight, no tempering, and one learnt noise: each method takes those that it has.
-MODEL = {"prior_std": 1.0, "prior": "fixed", "beta": 1000.0, "noise": "constant"}
+MODEL = {"prior_std": 1.0, "prior": "fixed", "beta": 1000.0, "noise": "constant", "linear_path": False}
 REFERENCE = {"chains": 8, "leapfrog_steps": 70, "test_samples": 800, "burn_in": 0.5, "warm_up": 0.3}
-APPROXIMATIONS = ("bnn_vi", "dvi", "laplace", "swag", "subspace", "mc_dropout_gmm", "deep_ensemble_gmm")
+APPROXIMATIONS = (
+    "bnn_vi",
+    "dvi",
+    "laplace",
+    "swag",
+    "subspace",
+    "sgld",
+    "mc_dropout_gmm",
+    "deep_ensemble_gmm",
+)
 REGIONS = {
     "inside": np.r_[np.linspace(-1.9, -0.9, 10), np.linspace(0.9, 1.9, 10)],
     "gap": np.linspace(-0.4, 0.4, 20),

@@ -22,27 +22,38 @@ class HmcConfig(BurnInConfig):
     optimizer: Literal["adam", "sgd"] = BurnInConfig.retuned("optimizer", "adam", Choices("adam"))
     weight_decay: float = BurnInConfig.retuned("weight_decay", 1e-4, Choices(1e-4))
     burn_in: float = tunable(
-        0.4, None, "Share of the epochs in which gradient descent finds each chain's start.", ge=0, lt=1
+        0.05, None, "Share of the epochs in which gradient descent finds each chain's start.", ge=0, lt=1
     )
-    width: int = BurnInConfig.retuned("width", 24, Range(16, 48, log=True))
-    depth: int = tunable(2, Range(1, 2), "Hidden layers. 0 is a linear model.", ge=0)
+    width: int = BurnInConfig.retuned("width", 24, Range(16, 32, log=True))
+    depth: int = tunable(1, Range(1, 2), "Hidden layers. 0 is a linear model.", ge=0)
+    # A kink makes leapfrog's error far larger, and so its steps far shorter.
+    activation: Literal["relu", "gelu", "silu", "tanh"] = BurnInConfig.retuned(
+        "activation", "silu", Choices("silu", "gelu", "tanh")
+    )
+    linear_path: bool = tunable(
+        True, None, "Add a linear function of the inputs to the outputs. The chains then mix much faster."
+    )
     backbone: str = tunable("mlp", None, "mlp or residual_mlp.")
     prior_std: float = tunable(
-        0.5, Range(0.1, 3.0, log=True), "Standard deviation of the weights' prior.", gt=0
+        0.5, Range(0.1, 1.0, log=True), "Standard deviation of the weights' prior.", gt=0
     )
     chains: int = tunable(4, None, "Chains, each from a start of its own.", ge=1)
     leapfrog_steps: int = tunable(
-        25, Range(15, 60, log=True), "Full-batch gradients in a trajectory. An epoch is one trajectory.", ge=1
+        200, None, "Full-batch gradients in a trajectory. An epoch is one trajectory.", ge=1
     )
     warm_up: float = tunable(
-        0.4, None, "Share of the trajectories that adapt the step size, and are discarded.", ge=0, lt=1
+        0.2,
+        None,
+        "Share of the trajectories that adapt, and are discarded. A short run spends up to half.",
+        ge=0,
+        lt=1,
     )
     target_acceptance: float = tunable(0.75, None, "The acceptance rate that adaptation aims at.", gt=0, lt=1)
     test_samples: int = tunable(
         100, None, "Most draws that a prediction averages, rounded up to a multiple of chains.", ge=1
     )
     noise: Literal["head", "constant"] = tunable(
-        "head",
+        "constant",
         Choices("head", "constant"),
         "The output noise: a head predicts it, or it is one sampled value.",
     )

@@ -14,7 +14,8 @@ _MOST_MODELS = 512
 def most_models(config: Config, shape: Shape, on_gpu: bool) -> int:
     if not config.batches_on(shape):
         return 1
-    members, width = getattr(config, "ensemble_size", 1), getattr(config, "width", 1)
+    members = getattr(config, "ensemble_size", getattr(config, "chains", 1))
+    width = getattr(config, "width", 1)
     inputs = config.most_inputs(shape) if isinstance(config, NetworkConfig) else shape.features
     rows = min(getattr(config, "batch_size", 1), shape.rows)
     numbers = members * getattr(config, "train_samples", 1) * width * max(rows, width, inputs)

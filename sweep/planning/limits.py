@@ -10,7 +10,7 @@ from search_spaces.space import Config, Shape
 
 _NAMES_BY_LIMIT = {
     1_000: "depth hidden_layers ensemble_size members chains rounds power_iterations bins latent_size",
-    5_000: "train_samples test_samples latent_samples input_samples snapshots rank",
+    5_000: "train_samples test_samples latent_samples input_samples snapshots rank cycles",
     100_000: "width feature_size hidden_size steps leapfrog_steps",
     10_000_000: "trees max_epochs max_steps",
     50_000_000: "batch_size leaf_rows",
@@ -60,16 +60,17 @@ def too_large(config: Config, shape: Shape) -> str | None:
 
     weights = width * (inputs + max(depth - 1, 0) * width + outputs) if depth else 0
     weights += processes * inducing**2 + product("trees") * min(sizes.get("leaves", 0), shape.rows)
-    copies = product("ensemble_size", "members", "chains")
+    copies = product("ensemble_size", "members", "chains", "cycles")
     if hasattr(config, "stochastic_layers") or "chains" in sizes:
         copies = max(copies, product("train_samples"), product("test_samples"), product("snapshots"))
 
     units = width * depth + outputs + processes * inducing
     if getattr(config, "covariance", None) == "full":
         units *= width
-    batch = shape.rows if "chains" in sizes else min(product("batch_size"), shape.rows)
+    batch = shape.rows if "leapfrog_steps" in sizes else min(product("batch_size"), shape.rows)
     passes = product("ensemble_size", "chains", "train_samples", "latent_samples", "input_samples")
-    predicted = min(_PREDICTED_ROWS_AT_ONCE, shape.rows) * product("ensemble_size", "test_samples")
+    draws = product("chains", "cycles") if "cycles" in sizes else product("ensemble_size", "test_samples")
+    predicted = min(_PREDICTED_ROWS_AT_ONCE, shape.rows) * draws
 
     counts = {
         "weights": weights * copies,

@@ -1,6 +1,6 @@
 """Hamiltonian Monte Carlo on any density, with the chains as a tensor dimension, and its diagnostic."""
 
-from collections.abc import Callable
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -8,21 +8,34 @@ from torch import Tensor
 from methods.core.checkpoints import Snapshot, restore_generator
 from methods.core.noise import Noise
 
-# Positions [chains, dimensions] → each chain's negative log density, up to a constant.
-Potential = Callable[[Tensor], Tensor]
+
+class Density(Protocol):
+    """Over positions [chains, dimensions]."""
+
+    # Of the runs of dimensions that have one mass. Hidden units trade places, so a whole layer has one.
+    sizes: list[int]
+
+    def potential(self, positions: Tensor) -> Tensor:
+        """Each chain's negative log density, up to a constant."""
+
+    def gradient(self, positions: Tensor) -> Tensor: ...
+
 
 # A step size that never varied could return every trajectory to its start, or hold a chain in a narrow place.
-_JITTER = (0.6, 1.2)
-_TENSORS = ("position", "_energy", "_gradient", "step_size", "_mean_log_step")
+_JITTER = (0.4, 1.2)
+# The share of a mass that the latest gradient gives.
+_MASS_GAIN = 0.1
+_TENSORS = ("position", "_energy", "_gradient", "_mass", "step_size", "_mean_log_step")
 
 
 class Chains:
-    """Independent chains (Neal 2011), each with a step size of its own."""
+    """Independent chains (Neal 2011), each with a step size and masses of its own."""
 
-    def __init__(self, potential: Potential, start: Tensor, step_size: float, noise: Noise) -> None:
-        self._potential, self._noise = potential, noise
-        self.position = start.detach()
-        self._energy, self._gradient = self._evaluate(self.position)
+    @torch.no_grad()
+    def __init__(self, density: Density, start: Tensor, step_size: float, noise: Noise) -> None:
+        self._density, self._noise, self.position = density, noise, start
+        self._energy, self._gradient = density.potential(start), density.gradient(start)
+        self._mass = torch.ones_like(start)
         self.step_size = start.new_full((len(start), 1), step_size)
         self._mean_log_step = self.step_size.log()
         self._adaptations = 0
@@ -37,27 +50,22 @@ class Chains:
         for name in _TENSORS:
             setattr(self, name, snapshot[name].to(self.position.device))
 
-    @torch.enable_grad()
-    def _evaluate(self, position: Tensor) -> tuple[Tensor, Tensor]:
-        position = position.detach().requires_grad_()
-        energy = self._potential(position)
-        return energy.detach(), torch.autograd.grad(energy.sum(), position)[0]
-
     def _uniform(self) -> Tensor:
         return self._noise.row_uniform(len(self.position), 1)[:, 0]
 
+    @torch.inference_mode()
     def move(self, leapfrog_steps: int) -> Tensor:
         """One trajectory and its Metropolis test. Returns each chain's chance of acceptance."""
         low, high = _JITTER
-        step = self.step_size * (low + (high - low) * self._uniform())
+        step = self.step_size * self._mass.rsqrt() * (low + (high - low) * self._uniform())
         momentum = self._noise.shared_normal(*self.position.shape).to(self.position)
         before = self._energy + momentum.square().sum(1) / 2
-        position, gradient = self.position, self._gradient
-        for _ in range(leapfrog_steps):
-            momentum = momentum.addcmul(step, gradient, value=-0.5)
-            position = position.addcmul(step, momentum)
-            energy, gradient = self._evaluate(position)
-            momentum = momentum.addcmul(step, gradient, value=-0.5)
+        position, gradient = self.position.clone(), self._gradient
+        for number in range(leapfrog_steps):
+            momentum.addcmul_(step, gradient, value=-1 if number else -0.5)
+            gradient = self._density.gradient(position.addcmul_(step, momentum))
+        momentum.addcmul_(step, gradient, value=-0.5)
+        energy = self._density.potential(position)
         after = energy + momentum.square().sum(1) / 2
         # A trajectory that diverged is a rejection like any other.
         chance = (before - after).clamp(max=0).exp().nan_to_num(0)
@@ -73,6 +81,19 @@ class Chains:
         gain = 2 / self._adaptations**0.5
         self.step_size = self.step_size * (gain * (chance[:, None] - target)).exp().to(self.step_size)
         self._mean_log_step = self._mean_log_step.lerp(self.step_size.log(), self._adaptations**-0.6)
+
+    def adapt_masses(self) -> None:
+        """Towards the mean squared gradient, which in equilibrium is the mean curvature.
+
+        Only their ratios move, so the step size stays about right.
+        """
+        parts = self._gradient.square().split(self._density.sizes, dim=1)
+        curvature = 1 + torch.cat([part.mean(1, keepdim=True).expand_as(part) for part in parts], dim=1)
+        self._mass = self._mass.lerp(curvature / curvature.mean(1, keepdim=True), _MASS_GAIN)
+
+    def restart_adaptation(self) -> None:
+        """Let the step size move freely again."""
+        self._adaptations = 0
 
     def end_adaptation(self) -> None:
         """Keep the mean of the recent step sizes, which is steadier than the last."""

@@ -79,6 +79,7 @@ PAIR = {"ensemble_size": 2}
         ("deep_ensemble", PAIR | {"optimizer": "sgd"}),
         ("deep_ensemble_gmm", PAIR),
         ("deep_ensemble_gmm", {"member_weights": "shared"}),
+        ("sgld", {"sampling_share": 0.25}),
         ("laplace", {"stochastic_layers": "last", "hessian": "full"}),
         ("laplace", {"subnetwork": "magnitude", "hessian": "full", "predictive": "sampled", "width": 16}),
         ("swag", {"stochastic_layers": "all,trunk", "test_samples": 3, "rank": 2}),

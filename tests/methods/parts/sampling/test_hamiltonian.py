@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import torch
 
@@ -7,7 +9,8 @@ from methods.parts.sampling.hamiltonian import Chains, split_r_hat
 
 def test_a_trajectory_that_diverges_is_rejected():
     start = torch.ones(3, 2)
-    chains = Chains(lambda at: at.pow(4).sum(1), start, 10.0, Noise(torch.Generator().manual_seed(0), 1))
+    quartic = SimpleNamespace(potential=lambda at: at.pow(4).sum(1), gradient=lambda at: 4 * at.pow(3))
+    chains = Chains(quartic, start, 10.0, Noise(torch.Generator().manual_seed(0), 1))
     assert (chains.move(20) == 0).all()
     assert torch.equal(chains.position, start)
 
