@@ -19,6 +19,8 @@ from search_spaces.space import Shape
 
 
 class Gplvm(SampledInputGp[GplvmConfig]):
+    draws_only_stds = True
+
     def __init__(self, config: GplvmConfig, shape: Shape, seed: int) -> None:
         super().__init__(config, shape, seed, shape.features)
 

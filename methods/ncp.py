@@ -27,6 +27,7 @@ from search_spaces.ncp import NcpConfig
 from search_spaces.space import Shape
 
 _START_LOG_STD = -3.0
+_DRAWS_AT_ONCE = 16_384
 
 
 class UncertainHead(nn.Linear):
@@ -71,14 +72,18 @@ class Ncp(LikelihoodNetwork[NcpConfig]):
     def _mixture(self, batch: Batch, samples: int) -> Mixture:
         # Without stds every draw is the same.
         samples = samples if batch.x_std_or_zero.any() else 1
-        means, epistemic, std = self.moments(self.true_inputs(batch, self.prediction_noise(batch.x), samples))
+        parts = [
+            self.moments(self.true_inputs(some, self.prediction_noise(batch.x), samples))
+            for some in batch.split(1 + _DRAWS_AT_ONCE // samples)
+        ]
+        means, epistemic, std = (torch.cat(each, 1) for each in zip(*parts, strict=True))
         return mixture_with_parts(means, epistemic, std.square(), means.var(0, correction=0))
 
     def predict_roughly(self, batch: Batch) -> Mixture:
         return self._mixture(batch, min(ROUGH_SAMPLES, self.config.test_samples))
 
     def predict_batch(self, batch: Batch) -> Mixture:
-        return self._mixture(batch, self.config.test_samples)
+        return self._mixture(batch, self.config.test_samples).merged(self.config.test_components)
 
 
 trainable = make_trainable(Ncp, NcpConfig)

@@ -23,4 +23,6 @@ class CardConfig(NetworkConfig):
         0.4, Range(0.2, 0.6), "Share of the epochs that train the mean, before the denoiser.", gt=0, lt=1
     )
     train_samples: int = tunable(4, Range(2, 8), "Noisy copies of each row in a gradient step.", ge=1)
-    test_samples: int = tunable(64, Range(48, 128, log=True), "Draws that make a prediction.", ge=2)
+    test_samples: int = tunable(
+        128, Range(128, 192, log=True), "Draws that make a prediction. A 99% interval needs over 100.", ge=2
+    )

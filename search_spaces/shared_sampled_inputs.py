@@ -11,7 +11,12 @@ class SampledInputConfig(Config):
     reads_images = False
 
     input_samples: int = tunable(8, Range(4, 10), "Draws of a row's unknown inputs in a gradient step.", ge=1)
-    test_samples: int = tunable(32, None, "Draws that a prediction averages.", ge=1)
+    test_samples: int = tunable(
+        256, None, "Draws that a prediction averages. An interval needs a few beyond each end.", ge=1
+    )
+    test_components: int | None = tunable(
+        48, None, "Most Gaussians that those draws are merged into. None keeps them all.", ge=1
+    )
     rescale_std: bool = tunable(
         True, Choices(True, False), "Learn a factor on each feature's given stds. False takes them as exact."
     )

@@ -27,6 +27,10 @@ from sweep.images.spec import FROZEN_FILE, Frozen
 
 FORMAT = 2
 PREDICTION_COLUMNS = ("mean", "std", "epistemic_std", "aleatoric_std", "propagated_std", "lower", "upper")
+# By method: those that format 1 lacked, and whose defaults would change what its models predict.
+_FORMAT_1_HYPERPARAMETERS = {
+    method: {"test_components": None} for method in ("deep_gp", "gplvm", "latent_covariate_gp", "ncp")
+}
 
 State = dict[str, Any]
 
@@ -190,8 +194,10 @@ class SavedModel(BaseModel):
             description = json.loads((folder / DESCRIPTION).read_bytes())
             if description["format"] > FORMAT:
                 raise InputError(f"{folder} was saved by a newer uqsweep. Upgrade uqsweep to load it.")
-            # Format 2 only added keys, whose defaults are what format 1 meant.
+            # Format 2 only added keys. But for these hyperparameters, their defaults are what format 1 meant.
             model = cls.model_validate(description | {"format": FORMAT})
+            for part in model.parts if description["format"] == 1 else []:
+                part.config |= _FORMAT_1_HYPERPARAMETERS.get(part.method, {})
             for name in (WEIGHTS, FROZEN_FILE):
                 if name in model.checksums and checksum(folder / name) != model.checksums[name]:
                     raise ValueError(f"{name} does not match its checksum")

@@ -52,6 +52,32 @@ def test_the_predictions_parts_are_the_integrals_over_the_true_input(method):
     np.testing.assert_allclose(predictive.propagated_variance, spread, rtol=0.02)
 
 
+def test_the_default_draws_give_the_99_percent_interval_of_quadrature():
+    method = fit_method("gplvm", DATA, 1, inducing_points=10, rescale_std=False).method.requires_grad_(False)
+    # With little else, the input's noise alone makes the tails.
+    method.prior.likelihood.noise = 1e-3
+    method.q_root.mul_(0.1)
+    rows, grid = Batch(X[:10] / 4, x_std=torch.full_like(X[:10], 0.1)), torch.linspace(-6, 6, 2001).double()
+    mean, variance = method.moments(rows.x + rows.x_std * grid[:, None, None])
+    lower, upper = (
+        (-grid.square() / 2).softmax(0) @ torch.special.ndtr((end - mean) / (variance + 1e-3).sqrt())
+        for end in method.predict_batch(rows).interval(0.99)
+    )
+    np.testing.assert_allclose(upper - lower, 0.99, atol=0.001)
+
+
+@pytest.mark.parametrize("name", ["deep_gp", "latent_covariate_gp", "ncp"])
+def test_its_relatives_default_draws_give_the_99_percent_interval_of_very_many(name):
+    method, rows = (
+        fit_method(name, DATA, 4).method.requires_grad_(False),
+        Batch(X[:5] / 4, x_std=0.2 + 0 * X[:5]),
+    )
+    lower, upper = method.predict_batch(rows).interval(0.99)
+    method.config = method.config.model_copy(update={"test_samples": 4096, "test_components": None})
+    many = method.predict_batch(rows)
+    np.testing.assert_allclose(many.cdf(upper) - many.cdf(lower), 0.99, atol=0.002)
+
+
 def test_with_exact_inputs_the_em_step_is_the_closed_form_noise_and_q():
     method = fit_method("gplvm", DATA, 1, inducing_points=10).method
     before = method.predict(X)

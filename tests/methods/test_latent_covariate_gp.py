@@ -43,3 +43,14 @@ def test_the_prediction_is_the_integral_over_the_latent_input(two_modes):
 def test_it_covers_a_steep_function_of_noisy_inputs(steep_scores):
     # With too few draws, the noise is overstated and the coverage is 98%.
     assert 0.82 <= steep_scores("latent_covariate_gp", 25)["coverage"] <= 0.97
+
+
+def test_with_gaussian_noise_and_many_features_it_is_level_with_svgp():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(900, 8))
+    y = np.sin(2 * x[:, 0]) * x[:, 1] + np.abs(x[:, 2]) + rng.normal(0, 0.1, 900)
+    latent, plain = (
+        fit_method(name, as_trial_data(x[:400], y[:400]), 40).score(x[400:], y[400:])["crps"]
+        for name in ("latent_covariate_gp", "svgp")
+    )
+    assert latent < 1.03 * plain

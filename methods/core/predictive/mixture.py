@@ -5,6 +5,7 @@ from statistics import NormalDist
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from methods.core.predictive.normal import Normal, expected_distance
 from methods.core.predictive.pool import LinearPool
@@ -30,6 +31,27 @@ class Mixture(LinearPool):
         super().__init__(Normal(self.means, aleatoric=self.stds.square()), weights)
         if weights is not None:
             self.set_parts({"aleatoric_variance": self.variance})
+
+    def merged(self, count: int | None) -> "Mixture":
+        """Of equal weights: at most `count` components, with the same mean, variance and parts.
+
+        Tails need many draws, but scores cost their square. So neighbours by their means become one Gaussian:
+        many in the middle, and few at the ends.
+        """
+        draws = len(self.means)
+        if count is None or draws <= count:
+            return self
+        # The edges of the groups are spaced as a cosine's values.
+        places = (torch.arange(draws, dtype=torch.float64) + 0.5) / draws
+        _, group = (count / math.pi * (1 - 2 * places).acos()).long().unique(return_inverse=True)
+        members = functional.one_hot(group).T.to(self.means)
+        sizes = members.sum(1, keepdim=True)
+        ordered, order = self.means.sort(dim=0, stable=True)
+        means = members @ ordered / sizes
+        squares = (ordered - members.T @ means).square() + self.stds.gather(0, order).square()
+        mixture = Mixture(means, (members @ squares / sizes).sqrt(), sizes.expand_as(means))
+        mixture.set_parts(self.parts)
+        return mixture
 
     def quantile(self, probability: float) -> Tensor:
         """Newton's method, which gives way to bisection wherever it leaves the bracket or stalls."""

@@ -8,7 +8,7 @@ This is the importance-weighted bound of Salimbeni et al. (2019), with the prior
 import math
 from abc import abstractmethod
 from functools import partial
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +35,8 @@ _DRAWS_AT_ONCE = 2048
 
 class SampledInputGp(SparseGp[SampledConfigT]):
     prior_pace = 2.0
+    # Whether all draws of a row without stds are the same.
+    draws_only_stds: ClassVar[bool] = False
 
     def __init__(self, config: SampledConfigT, shape: Shape, seed: int, size: int) -> None:
         """`draw` gives `size` inputs for each row."""
@@ -95,16 +97,22 @@ class SampledInputGp(SparseGp[SampledConfigT]):
         self._set_q(identity + weight * gram, weight * pull)
 
     def fit(self, data: TrialData, trainer: Trainer) -> None:
-        config, rows = self.config, trainer.batch(data.train)
-        generator = torch.Generator(rows.x.device).manual_seed(self.seed)
         with torch.no_grad():
             self.start(data.train, trainer)
+        self.maximise_bound(data, trainer, self.epochs_for(data, trainer))
+
+    def epochs_for(self, data: TrialData, trainer: Trainer) -> int:
+        most = self.config.max_epochs or max(_FEWEST_EPOCHS, _ROWS_SEEN // len(data.train))
+        return min(trainer.epochs, most)
+
+    def maximise_bound(self, data: TrialData, trainer: Trainer, epochs: int) -> None:
+        config, rows = self.config, trainer.batch(data.train)
+        generator = torch.Generator(rows.x.device).manual_seed(self.seed)
 
         def after_step(step: int, steps: int) -> None:
             if step % math.ceil(len(rows) / config.batch_size) == 0:
                 self.em_step(rows, generator)
 
-        epochs = min(trainer.epochs, config.max_epochs or max(_FEWEST_EPOCHS, _ROWS_SEEN // len(rows)))
         roughly = partial(self._predict_roughly, samples=min(ROUGH_SAMPLES, config.test_samples))
         stage = BatchStage(
             "train", self.loss, config, epochs, roughly, after_step=after_step, own_state=generator
@@ -124,10 +132,15 @@ class SampledInputGp(SparseGp[SampledConfigT]):
         return Mixture(means, (variances + self.prior.noise_variance).sqrt())
 
     def predict_batch(self, batch: Batch) -> Mixture:
+        return self.mixture_of_draws(batch).merged(self.config.test_components)
+
+    def mixture_of_draws(self, batch: Batch) -> Mixture:
         """The propagated part is the variance of the change that the stds make in each draw's mean."""
         means, variances = self._components(batch, self.config.test_samples)
         exact = means
         if batch.x_std_or_zero.any():
-            exact, _ = self._components(Batch(batch.x), self.config.test_samples)
+            exact, _ = self._components(
+                Batch(batch.x), 1 if self.draws_only_stds else self.config.test_samples
+            )
         propagated = (means - exact).var(0, correction=0)
         return mixture_with_parts(means, variances, self.prior.noise_variance, propagated)

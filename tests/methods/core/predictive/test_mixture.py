@@ -98,3 +98,13 @@ def test_a_mixtures_rough_crps_is_near_the_exact_one():
     mixture = Mixture(torch.randn(40, 500, generator=rng), torch.full((1, 1), 0.3))
     y = torch.randn(500, generator=rng).double()
     assert float(mixture.rough_crps(y).mean()) == pytest.approx(float(mixture.crps(y).mean()), rel=0.01)
+
+
+def test_merging_keeps_the_moments_the_parts_and_a_gaussians_tails():
+    draws = torch.special.ndtri((torch.randperm(1000, dtype=torch.float64) + 0.5) / 1000)[:, None]
+    many = Mixture(draws * torch.tensor([0.8, -0.8]), torch.tensor(0.6))
+    few = many.merged(48)
+    assert len(few.means) <= 48 and many.merged(None) is many
+    torch.testing.assert_close((few.mean, few.variance, few.parts), (many.mean, many.variance, many.parts))
+    for probability in (0.005, 0.3, 0.995):
+        np.testing.assert_allclose(few.quantile(probability), stats.norm.ppf(probability), atol=0.005)
