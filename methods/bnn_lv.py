@@ -52,10 +52,11 @@ class _RepeatedRows(Noise):
 class LatentNetwork(VariationalNetwork):
     config: BnnLvConfig
 
-    def join(self, x: Inputs, draws: Tensor) -> Tensor:
-        """[samples, rows, inputs], from standard normal `draws` [samples, rows or 1, latent_size]."""
-        latent = self.config.latent_std * draws.expand(-1, len(x), -1)
-        return torch.cat([self.embed(x).expand(len(draws), -1, -1), latent], dim=-1)
+    def join(self, features: Tensor, draws: Tensor) -> Tensor:
+        """[..., rows, inputs], from `features` and standard normal `draws`, whose other axes broadcast."""
+        axes = torch.broadcast_shapes(features.shape[:-1], draws.shape[:-1])
+        latent = self.config.latent_std * draws.expand(*axes, -1)
+        return torch.cat([features.expand(*axes, -1), latent], dim=-1)
 
     def forward(self, x: Inputs, noise: Noise | None = None, samples: int = 1) -> Tensor:
         """At z = 0, for the burn-in."""
@@ -73,7 +74,9 @@ class BnnLv(LikelihoodNetwork[BnnLvConfig]):
 
     def loss(self, batch: Batch, noise: Noise, holds_noise: bool = False) -> Loss:
         config, draws = self.config, self.config.latent_samples
-        inputs = self.network.join(batch, stratified_normal(noise, draws, config.latent_size)).flatten(0, 1)
+        latent = stratified_normal(noise, draws, config.latent_size)
+        features = self.network.sampled_features(batch, noise, config.train_samples)
+        inputs = self.network.join(features.unsqueeze(-3), latent).flatten(-3, -2)
         outputs = self.network.from_features(inputs, _RepeatedRows(noise, draws), config.train_samples)
         # [weight samples, draws of z, rows, outputs]
         outputs = outputs.unflatten(1, (draws, -1))
@@ -105,7 +108,8 @@ class BnnLv(LikelihoodNetwork[BnnLvConfig]):
     def _sampled(self, batch: Batch, samples: int) -> tuple[Tensor, Tensor]:
         """The network's inputs and outputs [samples, rows, ·], each with a weight sample and a draw of z."""
         noise = self.prediction_noise(batch.x)
-        inputs = self.network.join(batch, noise.row_normal(samples, self.config.latent_size))
+        latent = noise.row_normal(samples, self.config.latent_size)
+        inputs = self.network.join(self.network.sampled_features(batch, noise, samples), latent)
         return inputs, self.network.from_features(inputs, noise, samples)
 
     def predict_roughly(self, batch: Batch) -> Predictive:
@@ -114,6 +118,9 @@ class BnnLv(LikelihoodNetwork[BnnLvConfig]):
     def predict_batch(self, batch: Batch) -> Predictive:
         inputs, outputs = self._sampled(batch, self.config.test_samples)
         mixture, means = self.output.mixture(outputs), self.output(outputs)[0].double()
+        if self.network.blocks is not None:
+            at_means = self.network.embed(batch).expand(len(inputs), -1, -1)
+            inputs = torch.cat([at_means, inputs[..., self.network.feature_size :]], dim=-1)
         # The spread that z gives the means is aleatoric. What the weights add at the same z is epistemic.
         shifts = means - self.output(self.network.from_features(inputs))[0]
         mixture.epistemic_variance = shifts.var(0, correction=0).minimum(means.var(0, correction=0))

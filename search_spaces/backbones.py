@@ -11,6 +11,8 @@ _WELL_KNOWN = (
     "mobilenetv3_small_100",
     "convnext_tiny",
 )
+# timm's modules whose models `methods.core.trunks.trunk_parts` can cut. They hold all the well-known ones.
+FAMILIES_WITH_BLOCKS = ("resnet", "efficientnet", "mobilenetv3", "convnext")
 
 # `methods.core.backbones.register_backbone` adds to it.
 plug_in_names: set[str] = set()
@@ -35,3 +37,15 @@ def unknown_trunk(name: str) -> str | None:
     names = [SMALL_CNN, *plug_in_names, *(tagged if "." in name else timm.list_models())]
     close = " or ".join(difflib.get_close_matches(name, names, 2)) or "resnet18"
     return f"there is no backbone {name!r}; use cnn, a timm model such as {close}, or a plug-in's"
+
+
+def has_blocks(name: str) -> bool:
+    """Whether the trunk of this name can be cut before its last blocks."""
+    if not is_timm(name):
+        return name not in plug_in_names
+    if name in _WELL_KNOWN:
+        return True
+    import importlib
+
+    timm = importlib.import_module("timm")
+    return name.partition(".")[0] in timm.list_models(module=list(FAMILIES_WITH_BLOCKS))

@@ -1,14 +1,14 @@
 from typing import Literal
 
 from search_spaces.catalog import register
-from search_spaces.shared import PartlyStochasticConfig
+from search_spaces.shared import StochasticBlocksConfig
 from search_spaces.space import APPENDIX, Choices, Range, Shape, tunable
 
 MOST_DENSE_WEIGHTS = 2000
 
 
 @register("laplace", "Bayesian network")
-class LaplaceConfig(PartlyStochasticConfig):
+class LaplaceConfig(StochasticBlocksConfig):
     """The Laplace approximation: a Gaussian posterior from the curvature at the trained weights."""
 
     batchable = True
@@ -48,6 +48,8 @@ class LaplaceConfig(PartlyStochasticConfig):
     def constraint_violation(self, shape: Shape) -> str | None:
         if violation := super().constraint_violation(shape):
             return violation
+        if self.stochastic_blocks and (self.predictive != "linearised" or self.subnetwork != "none"):
+            return "stochastic_blocks needs predictive linearised and subnetwork none"
         if self.subnetwork != "none":
             if self.hessian == "kron":
                 return "a subnetwork has no Kronecker factors; use hessian full or diag, or subnetwork none"

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import field_validator
 
-from search_spaces.backbones import PERCEPTRONS, is_timm, plug_in_names, unknown_trunk
+from search_spaces.backbones import PERCEPTRONS, has_blocks, is_timm, plug_in_names, unknown_trunk
 from search_spaces.likelihoods import LikelihoodConfig
 from search_spaces.space import (
     APPENDIX,
@@ -21,6 +21,7 @@ from search_spaces.space import (
 
 # Its encoded copy of the table would hold three times as many.
 _MOST_PIECEWISE_CELLS = 100_000_000
+_SMALL_CNN_BLOCKS = 2
 
 
 class GradientConfig(Config):
@@ -149,6 +150,35 @@ class PartlyStochasticConfig(NetworkConfig):
         return super().constraint_violation(shape)
 
 
+class StochasticBlocksConfig(PartlyStochasticConfig):
+    stochastic_blocks: int = tunable(
+        0,
+        None,
+        "On images, how many of the trunk's last blocks have uncertain weights too: up to 2 of cnn, or 4 of "
+        "a ResNet, EfficientNet, MobileNetV3 or ConvNeXt.",
+        f"{APPENDIX}, section 4.3",
+        ge=0,
+        le=4,
+    )
+
+    def constraint_violation(self, shape: Shape) -> str | None:
+        return super().constraint_violation(shape) or self._blocks_violation(shape)
+
+    def _blocks_violation(self, shape: Shape) -> str | None:
+        if not self.stochastic_blocks:
+            return None
+        if not shape.image:
+            return "stochastic_blocks needs a trunk that trains on images, not a table or a frozen one; use 0"
+        if not has_blocks(self.backbone):
+            return (
+                f"backbone {self.backbone} cannot be cut into blocks; use stochastic_blocks 0, "
+                "or cnn, a ResNet, an EfficientNet, a MobileNetV3 or a ConvNeXt"
+            )
+        if not is_timm(self.backbone) and self.stochastic_blocks > _SMALL_CNN_BLOCKS:
+            return f"cnn has {_SMALL_CNN_BLOCKS} blocks; use no more stochastic_blocks, or backbone resnet18"
+        return None
+
+
 def output_noise(default: str, source: str = OURS) -> Any:
     """The field `noise`."""
     meaning = "The output noise: a head predicts it, or it is one learnt value."
@@ -186,7 +216,7 @@ class DropoutConfig(NetworkConfig):
     width: int = NetworkConfig.retuned("width", 128)
 
 
-class BnnConfig(LikelihoodConfig, PartlyStochasticConfig, BurnInConfig):
+class BnnConfig(LikelihoodConfig, StochasticBlocksConfig, BurnInConfig):
     in_target_units = ("noise_std",)
 
     # Every step costs `train_samples` passes, so the costliest shared values are left out.
@@ -204,7 +234,7 @@ class BnnConfig(LikelihoodConfig, PartlyStochasticConfig, BurnInConfig):
         "sum",
         Choices("sum", "tensor_mean"),
         "sum: beta/1000 times the KL summed over weights. tensor_mean: beta times each tensor's mean KL, "
-        "as in the appendix authors' code.",
+        "as in the appendix authors' code, and as stochastic_blocks always take it.",
     )
     train_samples: int = tunable(5, Range(5, 20), "Weight samples in a gradient step.", APPENDIX, ge=1)
     test_samples: int = tunable(

@@ -19,7 +19,7 @@ TrunkFactory = Callable[[Shape], tuple[nn.Module, int]]
 plug_ins: dict[str, TrunkFactory] = {}
 
 # Of Adam's steps. The rate that suits a small perceptron would wreck a pretrained network.
-_TIMM_PACE = 0.1
+TIMM_PACE = 0.1
 _PIXELS_AT_ONCE = 1 << 19
 _ROWS_AT_ONCE = 4096
 
@@ -28,10 +28,10 @@ class _Paced(nn.Module):
     """A weight is stored enlarged, so that the optimiser's steps move it less."""
 
     def forward(self, stored: Tensor) -> Tensor:
-        return stored * _TIMM_PACE
+        return stored * TIMM_PACE
 
     def right_inverse(self, weight: Tensor) -> Tensor:
-        return weight / _TIMM_PACE
+        return weight / TIMM_PACE
 
 
 def _new_trunk(config: NetworkConfig, shape: Shape) -> tuple[nn.Module, int]:
@@ -62,7 +62,7 @@ def _stack(trunks: Sequence[nn.Module]) -> nn.Module:
 
 
 @contextmanager
-def _at_rest(module: nn.Module) -> Iterator[None]:
+def at_rest(module: nn.Module) -> Iterator[None]:
     """In eval mode for a moment, without the work that a layer may do in `train`."""
     training = [layer for layer in module.modules() if layer.training]
     for layer in training:
@@ -128,7 +128,7 @@ class Embedding(nn.Module):
             inputs = self.trunk_inputs(batch)
             features = trunk(flip_and_turn(inputs) if self.image and self.augment else inputs)
         else:
-            with _at_rest(self.trunk):
+            with at_rest(self.trunk):
                 features = torch.cat(
                     [trunk(self.trunk_inputs(rows)) for rows in batch.split(self.rows_at_once)]
                 )

@@ -5,11 +5,14 @@ from laplace import Laplace as LaplaceTorch
 from torch.utils.data import DataLoader, TensorDataset
 
 from methods.core.testing import MethodContract, fit_method
+from methods.parts.held_out_rows import hold_out
 from search_spaces.laplace import LaplaceConfig
 from search_spaces.space import Shape
 
 DATA = MethodContract.small
-X, Y = torch.tensor(DATA.train.x).double(), torch.tensor(DATA.train.y)
+# The rows of the curvature.
+ROWS = hold_out(DATA, seed=0)[0].train
+X, Y = torch.tensor(ROWS.x).double(), torch.tensor(ROWS.y)
 NEW = torch.tensor(MethodContract.unseen.x[-20:] * 1.5)
 
 VARIANTS = [

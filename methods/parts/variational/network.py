@@ -6,7 +6,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from methods.core.backbones import Network, SampledLayer
+from methods.core.batch import Inputs, as_batch
+from methods.core.last_blocks import LastBlocks
 from methods.core.noise import Noise
+from methods.parts.variational.blocks import VariationalBlocks, gaussian_kls
 from search_spaces.shared import BnnConfig
 from search_spaces.space import Shape
 
@@ -54,7 +57,7 @@ class VariationalLinear(SampledLayer):
 
 
 class VariationalNetwork(Network):
-    """A network whose `config.stochastic_layers` have Gaussian weights."""
+    """A network whose `config.stochastic_layers` and `config.stochastic_blocks` have Gaussian weights."""
 
     config: BnnConfig
 
@@ -77,6 +80,18 @@ class VariationalNetwork(Network):
         )
         # Each weight's share of its tensor.
         self.shares: Tensor = nn.Buffer((1 / sizes).repeat_interleave(sizes), persistent=False)
+        self.blocks: VariationalBlocks | None = None
+        if self.embedding is not None and config.stochastic_blocks:
+            self.blocks = VariationalBlocks(config, LastBlocks(self.embedding, config.stochastic_blocks))
+
+    def sampled_features(self, x: Inputs, noise: Noise | None, samples: int) -> Tensor:
+        """What the first hidden layer reads, [(samples,) rows, size]. Only stochastic blocks add the axis."""
+        if self.blocks is None or noise is None:
+            return self.embed(x)
+        return self.blocks(as_batch(x), noise, samples)
+
+    def forward(self, x: Inputs, noise: Noise | None = None, samples: int = 1) -> Tensor:
+        return self.from_features(self.sampled_features(x, noise, samples), noise, samples)
 
     def _joined(self) -> tuple[Tensor, Tensor]:
         """All stochastic weights' means and stds, as two vectors: fewer operations than layer by layer."""
@@ -85,13 +100,10 @@ class VariationalNetwork(Network):
         return torch.cat(means), functional.softplus(torch.cat(rhos))
 
     def _kl_terms(self) -> Tensor:
-        """Each weight's KL(q ‖ prior)."""
-        (means, stds), config = self._joined(), self.config
-        ratios, gaps = stds / config.prior_std, (means - config.prior_mean) / config.prior_std
-        return 0.5 * (torch.addcmul(gaps.square(), ratios, ratios) - 1) - ratios.log()
+        return gaussian_kls(*self._joined(), self.config)
 
     def kl(self) -> Tensor:
-        """KL(q ‖ prior), summed over every stochastic weight."""
+        """KL(q ‖ prior), summed over every stochastic weight above the trunk."""
         return self._kl_terms().sum()
 
     def _summed_mean_kls(self) -> Tensor:
@@ -101,5 +113,10 @@ class VariationalNetwork(Network):
     def penalty(self, train_rows: int) -> Tensor:
         """The weighted KL term that is added to the mean NLL."""
         if self.config.kl_scaling == "tensor_mean":
-            return self._summed_mean_kls() * (self.config.beta / train_rows)
-        return self.kl() * (self.config.beta / 1000 / train_rows)
+            penalty = self._summed_mean_kls() * (self.config.beta / train_rows)
+        else:
+            penalty = self.kl() * (self.config.beta / 1000 / train_rows)
+        if self.blocks is None:
+            return penalty
+        # Summed over far more weights than there are images, the KL would turn the blocks into noise.
+        return penalty + self.blocks.summed_mean_kls() * (self.config.beta / train_rows)

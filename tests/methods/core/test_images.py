@@ -1,20 +1,26 @@
+import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from bayesian_torch.layers import Conv2dReparameterization
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils import parametrize
 
 from methods.core import embedding
 from methods.core.backbones import Network, register_backbone, stacked
 from methods.core.batch import Batch
 from methods.core.embedding import flip_and_turn
+from methods.core.last_blocks import LastBlocks
 from methods.core.plan import TrialPlan, default_epochs
 from methods.core.rows import Rows
 from methods.core.testing import KnownProblem, as_trial_data, fit_method, method_class
 from methods.core.training import Trainer
 from methods.core.trunks import build_trunk
+from methods.parts.held_out_rows import hold_out
 from methods.running.fitting import fit
 from search_spaces import backbones
 from search_spaces.catalog import all_methods
@@ -82,6 +88,9 @@ PAIR = {"ensemble_size": 2}
         ("sgld", {"sampling_share": 0.25}),
         ("laplace", {"stochastic_layers": "last", "hessian": "full"}),
         ("laplace", {"subnetwork": "magnitude", "hessian": "full", "predictive": "sampled", "width": 16}),
+        ("bnn_vi", {"stochastic_blocks": 2, "train_samples": 2, "test_samples": 5}),
+        ("bnn_lv", {"stochastic_blocks": 1, "layer_type": "flipout", "test_samples": 6}),
+        ("laplace", {"stochastic_blocks": 2}),
         ("swag", {"stochastic_layers": "all,trunk", "test_samples": 3, "rank": 2}),
     ],
 )
@@ -247,6 +256,10 @@ def test_a_plug_ins_module_is_the_trunk_on_images(own_backbone):
         ("swag", {"stochastic_layers": "all,trunk"}, False, "only images"),
         ("bnn_vi", {"stochastic_layers": "trunk"}, True, "the layers are"),
         ("laplace", {"hessian": "full", "width": 8}, True, "above a trunk"),
+        ("bnn_vi", {"stochastic_blocks": 1}, False, "trains on images"),
+        ("bnn_lv", {"stochastic_blocks": 3}, True, "cnn has 2 blocks"),
+        ("laplace", {"stochastic_blocks": 1, "backbone": "vit_tiny_patch16_224"}, True, "cannot be cut"),
+        ("laplace", {"stochastic_blocks": 1, "predictive": "sampled"}, True, "predictive linearised"),
     ],
 )
 def test_a_backbone_that_cannot_run_violates_a_constraint(name, pins, image, reason):
@@ -256,3 +269,79 @@ def test_a_backbone_that_cannot_run_violates_a_constraint(name, pins, image, rea
 
 def test_timms_names_and_tags_are_known():
     assert [backbones.unknown_trunk(name) for name in ("resnet10t", "resnet18.a1_in1k")] == [None, None]
+
+
+@pytest.mark.parametrize(
+    "backbone", ["cnn", "test_resnet", "test_efficientnet", "mobilenetv3_small_050", "test_convnext"]
+)
+@torch.no_grad()
+def test_a_trunk_cut_before_its_last_blocks_computes_what_it_did(backbone):
+    assert backbones.has_blocks(backbone)
+    torch.manual_seed(0)
+    whole = embedding.Embedding(MveConfig(backbone=backbone), Shape(4, 1, image=ImageShape(1, 32))).eval()
+    pixels = np.random.default_rng(0).normal(size=(4, 1, 32, 32))
+    whole.images, whole.rows_at_once = SimpleNamespace(pixels=pixels.__getitem__), 3
+    blocks, rows = LastBlocks(whole, 2), Batch(torch.ones(4, 1), image=torch.arange(4))
+    features = blocks.features(rows, blocks.maps(rows), blocks.weights())
+    torch.testing.assert_close(features, whole(rows), rtol=1e-4, atol=1e-5 * features[:, :-1].abs().max())
+
+
+def test_a_bnns_blocks_have_bayesian_torchs_kl_and_the_spread_of_their_gradients():
+    data = disc_data()
+    config = all_methods()["bnn_vi"].config(stochastic_blocks=1, rho_init=-9, prior_std=0.4)
+    method = method_class("bnn_vi").build(config, data.shape, 0).eval()
+    method.show(data.images)
+    network, row = method.network, Batch.of(data.val.take([0]), "cpu")
+    kernels = [
+        layers[-1][0].weight for layers in (network.embedding.trunk.halve, network.embedding.trunk.refine)
+    ]
+    expected = network.kl() / 1000
+    for kernel in kernels:
+        theirs = Conv2dReparameterization(kernel.shape[1], len(kernel), 3, prior_variance=0.4, bias=False)
+        theirs.load_state_dict({"mu_kernel": kernel, "rho_kernel": torch.full_like(kernel, -9)})
+        expected = expected + theirs.kl_loss()
+    assert network.penalty(50).item() == pytest.approx(config.beta * expected.item() / 50, rel=1e-4)
+    gradients = torch.autograd.grad(network.embed(row).sum(), kernels)
+    linearised = sum(own.square().sum() for own in gradients).sqrt() * math.log1p(math.exp(-9))
+    with torch.no_grad():
+        sampled = network.sampled_features(row, method.prediction_noise(row.x), 400).sum(-1).std()
+    assert sampled.item() == pytest.approx(linearised.item(), rel=0.15)
+
+
+@pytest.mark.parametrize("backbone", ["cnn", "test_resnet"])
+def test_laplaces_blocks_add_the_variance_of_autograds_jacobians(backbone):
+    data = disc_data(24, effect=1)
+    data = replace(data, train=replace(data.train, weight=np.linspace(0.2, 2, len(data.train))))
+    method = fit_method("laplace", data, 2, backbone=backbone, stochastic_blocks=1).method
+    trunk, rest = method.network.embedding.trunk, hold_out(data, seed=0)[0].train
+    last = [trunk.halve[-1], trunk.refine[-1]] if backbone == "cnn" else [trunk.layer4[-1]]
+    layers = [layer for layer in nn.ModuleList(last).modules() if isinstance(layer, nn.Conv2d)]
+
+    def jacobian(rows):
+        with parametrize.cached():
+            outputs = method.network(Batch.of(rows, "cpu", torch.float64))[:, 0]
+            kernels = [layer.weight for layer in layers]
+        each = [torch.autograd.grad(output, kernels, retain_graph=True) for output in outputs]
+        return torch.stack([torch.cat([part.flatten() for part in own]) for own in each]).double()
+
+    diagonal = torch.tensor(rest.weight / rest.weight.mean()) @ jacobian(rest).square()
+    # So that neither the rows nor the prior decide alone.
+    method.prior_precision.fill_(diagonal.mean() / method.noise_std**2)
+    expected = jacobian(data.val).square() @ (1 / (diagonal / method.noise_std**2 + method.prior_precision))
+    rows = Batch.of(data.val, "cpu", torch.float64)
+    with_blocks, method.block_curvature = method.predict_batch(rows), None
+    without = method.predict_batch(rows)
+    assert expected.min() > 0
+    torch.testing.assert_close(with_blocks.mean, without.mean, rtol=0, atol=1e-5)
+    added = with_blocks.epistemic_variance - without.epistemic_variance
+    torch.testing.assert_close(added, expected, rtol=0.02, atol=0)
+
+
+@pytest.mark.parametrize("name", ["bnn_vi", "laplace"])
+def test_the_blocks_before_the_stochastic_ones_run_once(name):
+    data, rows = disc_data(), []
+    fitted = fit_method(name, data, 1, stochastic_blocks=1)
+    earlier = fitted.method.network.embedding.trunk.refine[0]
+    earlier.register_forward_hook(lambda layer, inputs, maps: rows.append(len(maps)))
+    fitted.predict(data.val)
+    assert rows == [len(data.val)]
