@@ -4,7 +4,9 @@ PERCEPTRONS = ("mlp", "residual_mlp")
 SMALL_CNN = "cnn"
 # Asking timm imports torch, which takes seconds.
 _WELL_KNOWN = (
+    "vit_small_patch14_dinov2.lvd142m",
     "resnet18",
+    "resnet18.a1_in1k",
     "resnet34",
     "resnet50",
     "efficientnet_b0",

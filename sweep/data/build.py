@@ -20,7 +20,8 @@ from sweep.data.empty_cells import fit_plausible_values
 from sweep.data.encode import Encoder, Numeric
 from sweep.data.extremes import WIDEST_GAP
 from sweep.data.folds import SplitSizes
-from sweep.data.image_column import find_image_column
+from sweep.data.image_column import check_image_flags, find_image_column
+from sweep.data.image_defaults import with_backbone, with_sequences
 from sweep.data.images import survey_images, with_images
 from sweep.data.nasa import NasaTable
 from sweep.data.options import DataOptions
@@ -55,6 +56,7 @@ def build_dataset(
     conventions: Conventions | None = None,
     cuts_test: bool = True,
     sizes: SplitSizes | None = None,
+    chooses_image_flags: bool = False,
 ) -> Dataset:
     """Images are only surveyed. `with_images` decodes them, and gives each row its own.
 
@@ -62,6 +64,8 @@ def build_dataset(
     """
     conventions = conventions or Conventions()
     table, resolved, built_in = _read(data, options, conventions)
+    chooses_image_flags &= bool(resolved.image_column)
+    resolved = check_image_flags(with_backbone(table, resolved) if chooses_image_flags else resolved)
     rows = partition_rows(table, resolved, options, conventions, cuts_test, sizes or SplitSizes())
     options, y, kept, folds = rows.options, rows.y, rows.kept, rows.folds
     target, train, labelling = str(options.target), rows.encoding_rows(conventions), rows.labelling
@@ -93,7 +97,10 @@ def build_dataset(
         encoder.plausible = fit_plausible_values(encoder, encoded.take(slice(len(train))))
     image, image_set = None, None
     if options.image_column:
-        image, image_set = survey_images(table, options, {name: kept[index] for name, index in order.items()})
+        if chooses_image_flags:
+            options = with_sequences(table, options, train, [feature.name for feature in features])
+        splits = {name: kept[index] for name, index in order.items()}
+        image, image_set = survey_images(table, options, splits, conventions)
         encoder = encoder.model_copy(update={"image": image})
         encoded = replace(encoded, x=np.pad(encoded.x, ((0, 0), (0, image.width))))
 

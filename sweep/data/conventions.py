@@ -27,3 +27,5 @@ class Conventions:
     judges_target_kind: bool = True
     # Otherwise every method has the Gaussian likelihood, unless the user names another.
     searches_likelihood: bool = True
+    # Otherwise a frozen backbone takes frames as channels, and gives fewer components and no band means.
+    freezes_frame_by_frame: bool = True

@@ -22,7 +22,6 @@ def find_image_column(table: Table, options: DataOptions) -> str | None:
         column = found[0] if is_image_set and found else ""
         if found and not column:
             table.note(f"{found[0]!r} holds paths of images. To use them, give --image-column {found[0]!r}.")
-    _check_flags(column, options)
     return column or None
 
 
@@ -34,7 +33,13 @@ def _holds_paths(table: Table, name: str) -> bool:
     return sum(cell.endswith(SUFFIXES) for cell in cells) > len(cells) / 2
 
 
-def _check_flags(column: str, options: DataOptions) -> None:
+def check_image_flags(options: DataOptions) -> DataOptions:
+    """The options, with None for the '' that turns a frozen backbone off."""
+    _check_flags(options.image_column, options)
+    return options.model_copy(update={"frozen_backbone": options.frozen_backbone or None})
+
+
+def _check_flags(column: str | None, options: DataOptions) -> None:
     if not column:
         for name in _IMAGE_FLAGS:
             if getattr(options, name):
@@ -47,8 +52,6 @@ def _check_flags(column: str, options: DataOptions) -> None:
         raise InputError("--input-std and --propagation do not work with images. Leave them out.")
     if (options.frames or 1) > 1 and not options.group:
         raise InputError("--frames needs --group: the column that says which frames form one sequence.")
-    if options.frame_order and not options.frames:
-        raise InputError("--frame-order has no frames to order. Add --frames, such as --frames 3.")
     if options.frozen_views and not options.frozen_backbone:
         raise InputError(
             "--frozen-views needs --frozen-backbone. A network that trains has --set augment=true."

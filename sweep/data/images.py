@@ -11,11 +11,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sweep.common.errors import InputError
+from sweep.data.conventions import Conventions
 from sweep.data.dataset import Dataset
+from sweep.data.image_defaults import BACKBONES
 from sweep.data.nasa import NasaTable
 from sweep.data.options import DataOptions
 from sweep.images.decode import Header, read_header
 from sweep.images.files import Frames, earlier_rows, for_each_file
+from sweep.images.history import shortened
 from sweep.images.image_set import ImageSet
 from sweep.images.prepare import prepare_images
 from sweep.images.spec import Frozen, ImageInput
@@ -23,8 +26,7 @@ from sweep.tables.table import Table
 
 # A network that trains sees every image in every epoch, and a frozen one only once.
 _TRAINED_SIZE, _FROZEN_SIZE, _SMALLEST_SIZE = 64, 128, 16
-# With more, networks overfit and their intervals under-cover.
-_FROZEN_FEATURES = 24
+_COMPONENTS, _COMPONENTS_OF_FORMAT_1 = 48, 24
 
 
 def _survey(path: Path) -> tuple[Header, bytes]:
@@ -34,10 +36,12 @@ def _survey(path: Path) -> tuple[Header, bytes]:
 
 
 def survey_images(
-    table: Table, options: DataOptions, rows: dict[str, NDArray[np.intp]]
+    table: Table, options: DataOptions, rows: dict[str, NDArray[np.intp]], conventions: Conventions
 ) -> tuple[ImageInput, ImageSet]:
     """Read every header. `rows` are each split's rows of the table, train and val first."""
     column, count = str(options.image_column), options.frames or 1
+    if options.frame_order and not options.frames:
+        raise InputError("--frame-order has no frames to order. Add --frames, such as --frames 3.")
     group, order = (options.group, options.frame_order or options.time) if count > 1 else (None, None)
     for entry in (group, order):
         if entry and not table.has(entry):
@@ -46,16 +50,20 @@ def survey_images(
             )
     is_ood = np.isin(np.arange(len(table)), rows.get("ood", []))
     sources = earlier_rows(table, column, count, group, order, is_ood)[np.concatenate(list(rows.values()))]
+    frozen, tuning_rows = (
+        _frozen(options, len(rows["train"]), conventions),
+        len(rows["train"]) + len(rows["val"]),
+    )
+    if frozen and frozen.frame_by_frame:
+        sources[:tuning_rows] = shortened(sources[:tuning_rows], options.seed)
     everything = Frames.of(table, column, sources)
     headers, digests = zip(*for_each_file(everything.files, _survey), strict=True)
 
     trained_on = [headers[at] for at in np.unique(everything.index[: len(rows["train"])])]
     side = int(np.median([min(header.width, header.height) for header in trained_on]))
-    usual_size = min(max(side, _SMALLEST_SIZE), _FROZEN_SIZE if options.frozen_backbone else _TRAINED_SIZE)
-    frozen = None
-    if options.frozen_backbone:
-        features = min(_FROZEN_FEATURES, len(rows["train"]) // 4)
-        frozen = Frozen(backbone=options.frozen_backbone, features=features, views=options.frozen_views or 1)
+    usual_size = min(max(side, _SMALLEST_SIZE), _FROZEN_SIZE if frozen else _TRAINED_SIZE)
+    if frozen and frozen.frame_by_frame:
+        usual_size = BACKBONES.get(frozen.backbone, usual_size)
     image = ImageInput(
         column=column,
         size=options.image_size or usual_size,
@@ -71,7 +79,7 @@ def survey_images(
     list(for_each_file(everything.files, lambda path: known[path].check_fits(image.bands, image.depth)))
     _note_conversions(table, image, headers)
 
-    tuning, held_out = np.split(sources, [len(rows["train"]) + len(rows["val"])])
+    tuning, held_out = np.split(sources, [tuning_rows])
     contents = pd.factorize(np.array(digests, object))[0][everything.index]
     nasa = table if isinstance(table, NasaTable) else None
     return image, ImageSet(
@@ -84,6 +92,18 @@ def survey_images(
         ),
         identities=np.unique(contents, axis=0, return_inverse=True)[1].ravel(),
         split=None if nasa is None else nasa.split_in_words(options.split_column, options.group),
+    )
+
+
+def _frozen(options: DataOptions, training_rows: int, conventions: Conventions) -> Frozen | None:
+    if not options.frozen_backbone:
+        return None
+    most = _COMPONENTS if conventions.freezes_frame_by_frame else _COMPONENTS_OF_FORMAT_1
+    return Frozen(
+        backbone=options.frozen_backbone,
+        features=min(most, training_rows // 4),
+        views=options.frozen_views or 1,
+        frame_by_frame=conventions.freezes_frame_by_frame,
     )
 
 

@@ -72,11 +72,11 @@ class DataOptions(ReadOptions):
     image_size: Annotated[int | None, flag(IMAGES, "PIXELS")] = Field(None, ge=8, le=1024)
     """The side that images are resized to. Default: their own, up to 64, or 128 with --frozen-backbone."""
     frames: Annotated[int | None, flag(IMAGES, "N")] = Field(None, ge=1, le=32)
-    """Stack this many consecutive frames of a --group as channels, ending with the row's own."""
+    """The consecutive frames of its --group that a row sees, ending with its own. Default: 1, or auto's."""
     frame_order: Annotated[str | None, flag(IMAGES, "COL")] = None
     """The column that orders a group's frames. Default: --time, else the table's order."""
     frozen_backbone: Annotated[str | None, flag(IMAGES, "NAME")] = None
-    """A pretrained timm model, such as resnet18, that turns images into features for every method."""
+    """A pretrained timm model, such as resnet18, that turns images into features. '' keeps auto from one."""
     frozen_views: Annotated[int | None, flag(IMAGES, "N")] = Field(None, ge=1, le=8)
     """Average those features over this many turns and mirror images, if orientation does not matter."""
     seed: Annotated[int, flag(SPLIT, "N")] = Field(0, ge=0, lt=2**32)

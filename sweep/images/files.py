@@ -80,10 +80,27 @@ class Frames:
         ]
         return cls(files, codes.reshape(source_rows.shape).astype(np.int32))
 
+    def singly(self) -> "Frames":
+        """A row for each file."""
+        return Frames(self.files, np.arange(len(self.files), dtype=np.int32)[:, None])
+
+    def files_of_first(self, rows: int) -> int:
+        """Files are numbered as they first appear, so those of the first rows come first."""
+        return int(self.index[:rows].max()) + 1
+
 
 def _located(folder: Path, name: str) -> Path:
     # A table that was written on Windows has backslashes.
     return folder / os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111  Path's own may raise.
+
+
+def frame_times(table: Table, column: str, order: str) -> NDArray[np.float64]:
+    """The values of `order`. If that is the images' own `column`, their ranks, with a_9 before a_10."""
+    if order == column:
+        names = pd.Series(table.labels(column)).str.replace(r"\d+", lambda n: n[0].zfill(20), regex=True)
+        return pd.factorize(names, sort=True)[0].astype(float)
+    cure = "--frame-order takes a column of numbers or dates, or that of the images."
+    return (table.numbers if table.kind(order) == "numeric" else table.dates)(order, cure)
 
 
 def earlier_rows(
@@ -104,10 +121,7 @@ def earlier_rows(
     rows = np.arange(len(table))
     if frames == 1 or group is None:
         return rows[:, None]
-    times = rows.astype(float)
-    if order:
-        cure = "--frame-order takes a column of numbers or dates."
-        times = (table.numbers if table.kind(order) == "numeric" else table.dates)(order, cure)
+    times = frame_times(table, column, order) if order else rows.astype(float)
     labels = np.array([casefold(label) for label in table.labels(group)], object)
     sequence = pd.factorize(labels)[0] * 2 + (0 if apart is None else apart)
     sequence = np.where((labels == "") | (table.labels(column) == "") | np.isnan(times), -1 - rows, sequence)

@@ -1,7 +1,8 @@
 """A frozen backbone: images become a few plain features, so that every method can take them.
 
 Each stage's feature maps are averaged under Gaussian windows about the image's centre, standardised, and
-reduced to their principal components. All of that is fitted on training images.
+reduced to their principal components. All of that is fitted on training images. The bands' own means
+under those windows join them, since a pretrained network was taught to ignore brightness and colour.
 """
 
 import math
@@ -18,19 +19,20 @@ from torch import Tensor, nn
 from methods.core.image_bank import ImageBank
 from methods.core.trunks import build_trunk
 from sweep.common.errors import InputError, first_line
-from sweep.images.spec import ImageInput
+from sweep.images.history import with_history
+from sweep.images.spec import WINDOWS, FileBank, ImageInput
 
-# Standard deviations, in half-widths of the image. The last is the plain average.
-_WINDOWS = (0.12, 0.25, math.inf)
 _MOST_STAGES = 5
 _MOST_FITTED_IMAGES = 5000
+# In stds of the pixels. Images that were normalised one by one have means that differ only by rounding.
+_LEAST_BAND_STD = 0.05
 _PIXELS_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 22}
 
 
 def _pooled(maps: Tensor) -> Tensor:
     """[images, channels, height, width] → [images, windows · channels]."""
     y, x = (((torch.arange(n, device=maps.device) + 0.5) * 2 / n - 1) ** 2 for n in maps.shape[2:])
-    windows = torch.stack([(-(y[:, None] + x) / (2 * std**2)).flatten().softmax(0) for std in _WINDOWS])
+    windows = torch.stack([(-(y[:, None] + x) / (2 * std**2)).flatten().softmax(0) for std in WINDOWS])
     return (windows @ maps.flatten(2).mT).flatten(1)
 
 
@@ -47,6 +49,7 @@ class Extractor(nn.Module):
         super().__init__()
         assert image.frozen is not None
         self._frozen, self._size = image.frozen, image.size
+        self._band_means = image.frozen.frame_by_frame * len(WINDOWS) * image.bands
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         with torch.random.fork_rng(devices=[]):
             self.trunk = build_trunk(image.frozen.backbone, image.shape.channels, pretrained, image.size)[0]
@@ -78,23 +81,33 @@ class Extractor(nn.Module):
         fitted = np.arange(0, training_rows, math.ceil(training_rows / _MOST_FITTED_IMAGES))
         raw = torch.cat([self._raw_features(images, batch).cpu() for batch in self._batches(fitted)]).numpy()
         centre, std = raw.mean(0), raw.std(0)
+        pooled = raw.shape[1] - self._band_means
         # A channel that hardly ever fires must not be blown up.
-        scale = std + 0.01 * (std.mean() or 1)
-        _, values, directions = randomized_svd((raw - centre) / scale, self._frozen.features, random_state=0)
+        scale = std[:pooled] + 0.01 * (std[:pooled].mean() or 1)
+        standardised = (raw - centre)[:, :pooled] / scale
+        _, values, directions = randomized_svd(standardised, self._frozen.features, random_state=0)
         # One factor for all components, so that the faint ones, which are mostly noise, stay faint.
         spread = np.sqrt(np.mean(values**2) / len(raw)) or 1
-        projection = np.zeros((len(centre), self._frozen.features), np.float32)
-        projection[:, : len(values)] = directions.T / scale[:, None] / spread
+        projection = np.zeros((len(centre), self._frozen.features + self._band_means), np.float32)
+        projection[:pooled, : len(values)] = directions.T / scale[:, None] / spread
+        projection[pooled:, self._frozen.features :] = np.diag(1 / np.maximum(std[pooled:], _LEAST_BAND_STD))
         self.centre, self.projection = (torch.tensor(a, device=self._device) for a in (centre, projection))
 
-        features = np.empty((rows, self._frozen.features), np.float32)
+        features = np.empty((rows, projection.shape[1]), np.float32)
         others = np.setdiff1d(np.arange(rows), fitted)
         features[fitted], features[others] = (raw - centre) @ projection, self.features(images, others)
         return features
 
     def features(self, images: ImageBank, numbers: NDArray[np.int64]) -> NDArray[np.float32]:
         batches = (self._raw_features(images, batch) for batch in self._batches(numbers))
-        return torch.cat([(raw - self.centre) @ self.projection for raw in batches]).cpu().numpy()
+        # No batch is left if every image was fitted on.
+        found = [self.projection[:0], *((raw - self.centre) @ self.projection for raw in batches)]
+        return torch.cat(found).cpu().numpy()
+
+    def features_of_rows(self, bank: FileBank) -> NDArray[np.float32]:
+        frames = bank.frames.singly() if bank.image.has_history else bank.frames
+        features = self.features(FileBank(bank.image, frames), np.arange(len(frames.index)))
+        return with_history(features, bank.frames.index) if bank.image.has_history else features
 
     def _batches(self, numbers: NDArray[np.int64]) -> list[NDArray[np.int64]]:
         size = max(1, _PIXELS_AT_ONCE[self._device.type] // self._size**2)
@@ -103,9 +116,9 @@ class Extractor(nn.Module):
     @torch.no_grad()
     def _raw_features(self, images: ImageBank, numbers: NDArray[np.int64]) -> Tensor:
         pixels = torch.from_numpy(images.pixels(numbers)).to(self._device)
-        return torch.stack(
-            [self._pooled_stages(_view(pixels, view)) for view in range(self._frozen.views)]
-        ).mean(0)
+        views = [self._pooled_stages(_view(pixels, view)) for view in range(self._frozen.views)]
+        pooled = torch.stack(views).mean(0)
+        return torch.cat([pooled, _pooled(pixels)], 1) if self._band_means else pooled
 
     def _pooled_stages(self, pixels: Tensor) -> Tensor:
         pixels = pixels.contiguous(memory_format=torch.channels_last)

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +18,13 @@ from sweep.common.errors import InputError, first_line
 from sweep.common.files import atomic_write, checksum, replace_file
 from sweep.common.storage import absolute
 from sweep.images.cache import CachedBank, WholeBank, band_moments, open_cache, write_cache
+from sweep.images.history import with_history
 from sweep.images.image_set import ImageSet
 from sweep.images.spec import FROZEN_FILE, ImageInput
 from sweep.images.storage import upload
+
+if TYPE_CHECKING:
+    from sweep.images.frozen import Extractor
 
 CACHE = "image-cache"
 # Raise it when the same files would be decoded or described in another way.
@@ -50,8 +55,7 @@ def prepare_images(
         say(f"Decoding {len(found.tuning.files) + len(found.held_out.files):,} images.")
     write_cache(tuning, image, found.tuning)
     write_cache(held_out, image, found.held_out)
-    # Files are numbered as they first appear, so the training rows' come first.
-    mean, std = band_moments(open_cache(tuning, image)[: found.tuning.index[: found.training_rows].max() + 1])
+    mean, std = band_moments(open_cache(tuning, image)[: found.tuning.files_of_first(found.training_rows)])
     image = image.model_copy(update={"mean": mean, "std": std})
 
     storage = absolute(storage) if storage and not image.frozen else None
@@ -98,10 +102,25 @@ def _frozen_checksums(folder: Path) -> str:
     return " ".join(checksum(folder / name) for name in ("features.npy", FROZEN_FILE))
 
 
+def _fit(extractor: "Extractor", image: ImageInput, found: ImageSet) -> NDArray[np.float32]:
+    """Each row's features. With a history, a file passes through once, however many rows see it."""
+    assert found.bank
+    if not image.has_history:
+        return extractor.fit(found.bank, found.training_rows, len(found))
+    tuning, held_out = found.tuning, found.held_out
+    files = WholeBank(
+        replace(found.bank.tuning, index=tuning.singly().index),
+        replace(found.bank.held_out, index=held_out.singly().index),
+    )
+    count = len(tuning.files)
+    features = extractor.fit(files, tuning.files_of_first(found.training_rows), count + len(held_out.files))
+    return with_history(features, np.vstack([tuning.index, count + held_out.index]))
+
+
 def _frozen_features(
     image: ImageInput, found: ImageSet, folder: Path, say: Callable[[str], None]
 ) -> NDArray[np.float32]:
-    assert image.frozen and found.bank
+    assert image.frozen
     stored, name = folder / "features.npy", image.frozen.backbone
     with contextlib.suppress(OSError, ValueError, EOFError):
         # Earlier releases kept no checksums.
@@ -118,10 +137,10 @@ def _frozen_features(
     except Exception as error:
         raise InputError(
             f"Cannot get the pretrained {name}: {first_line(error)}. Its weights come from huggingface.co, "
-            "or from the cache in HF_HOME. Without --frozen-backbone, nothing is downloaded."
+            "or from the cache in HF_HOME. With --frozen-backbone '', nothing is downloaded."
         ) from None
     try:
-        features = extractor.fit(found.bank, found.training_rows, len(found))
+        features = _fit(extractor, image, found)
     except (RuntimeError, AssertionError) as error:
         raise InputError(
             f"{name} cannot take images of {image.size} pixels: {first_line(error)}. "

@@ -1,6 +1,8 @@
 """How a model takes its images. It is stored with every model: add fields only with defaults."""
 
+import math
 from dataclasses import dataclass
+from operator import not_
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +13,24 @@ from pydantic import BaseModel, Field
 from search_spaces.space import ImageShape
 from sweep.images.decode import Depth, decode, read_header
 from sweep.images.files import Frames, earlier_rows, for_each_file
+from sweep.images.history import history_width
 from sweep.tables.table import Table
 
 FROZEN_FILE = "frozen.safetensors"
+# Gaussian windows about an image's centre, as stds in half-widths. The last is the plain average.
+WINDOWS = (0.12, 0.25, math.inf)
 
 
 class Frozen(BaseModel):
-    """A pretrained network that turns each image into `features` plain features."""
+    """A pretrained network that turns each image into `features` principal components."""
 
     backbone: str
     features: int = Field(ge=1)
     # How many of an image's turns and mirror images are averaged.
     views: int = Field(1, ge=1, le=8)
+    # Whether it takes each frame alone, and adds the bands' means. Otherwise frames are channels.
+    # Format 1 lacks it, and its caches are named by a hash of these fields.
+    frame_by_frame: bool = Field(False, exclude_if=not_)
     # The file with its weights: in a sweep's cache, or beside a saved model.
     weights: Path | None = Field(None, exclude=True)
 
@@ -43,16 +51,24 @@ class ImageInput(BaseModel):
 
     @property
     def shape(self) -> ImageShape:
-        return ImageShape(self.frames * self.bands, self.size)
+        return ImageShape((1 if self.has_history else self.frames) * self.bands, self.size)
+
+    @property
+    def has_history(self) -> bool:
+        """Whether earlier frames are averaged as features, and not stacked as channels."""
+        return bool(self.frozen and self.frozen.frame_by_frame and self.frames > 1)
 
     @property
     def columns(self) -> list[str]:
-        return [name for name in (self.column, self.group, self.order) if name]
+        return list(dict.fromkeys(name for name in (self.column, self.group, self.order) if name))
 
     @property
     def width(self) -> int:
         """The columns of `x` that an image gives: a frozen backbone's features, or none."""
-        return self.frozen.features if self.frozen else 0
+        if self.frozen is None:
+            return 0
+        width = self.frozen.features + self.frozen.frame_by_frame * len(WINDOWS) * self.bands
+        return history_width(width) if self.has_history else width
 
     def describe(self) -> dict[str, Any]:
         found = {"column": self.column, "size": self.size, "bands": self.bands, "frames": self.frames}

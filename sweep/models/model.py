@@ -266,5 +266,5 @@ class Model:
             self._predictor.show(image.bank(table))
             return rows
         self._extractor = self._extractor or Extractor.load(image)
-        features = self._extractor.features(image.bank(table), np.arange(len(rows)))
+        features = self._extractor.features_of_rows(image.bank(table))
         return replace(rows, x=np.hstack([rows.x, features]), image=None)

@@ -166,6 +166,11 @@ def _with_defaults(options: LaunchOptions, defaults: dict[str, Any]) -> tuple[La
     return options.model_copy(update={name: flags[name] for name in flags.keys() - given}), conventions
 
 
+def _asks_for_a_trunk(spaces: dict[str, MethodSpace]) -> bool:
+    names = {"backbone", "pretrained", "augment"}
+    return any(names & {*space.pins, *space.ranges} for space in spaces.values())
+
+
 def _recipe_spaces(recipe: Recipe, spaces: dict[str, MethodSpace]) -> dict[str, MethodSpace]:
     """`spaces` are of every method that some recipe has."""
     pinned = {name for method in recipe for name in spaces[method].pins}
@@ -225,7 +230,8 @@ def draft_plan(
     _check_cluster_flags(options, address)
     tracking_uri = resolve_tracking_uri(options.tracking_uri)
 
-    dataset = build_dataset(options.data, options, conventions, cuts_test, SPLIT_SIZES if is_auto else None)
+    sizes, chooses_image_flags = SPLIT_SIZES if is_auto else None, is_auto and not _asks_for_a_trunk(spaces)
+    dataset = build_dataset(options.data, options, conventions, cuts_test, sizes, chooses_image_flags)
     shape = _largest_shape(dataset, options.refit)
     recipe = recipe_for(shape, len(dataset.layout.knots) if dataset.layout else 0) if is_auto else None
     if recipe:

@@ -19,4 +19,5 @@ FORMAT_1_DEFAULTS: dict[str, Any] = {
     "numbers_rarer_labels": False,
     "judges_target_kind": False,
     "searches_likelihood": False,
+    "freezes_frame_by_frame": False,
 }
