@@ -1,70 +1,63 @@
-"""Wind speed from satellite frames, on held-out storms: `python benchmarks/cyclones.py FOLDER`.
+"""Wind speed from satellite frames, cross-validated over storms: `python benchmarks/cyclones.py FOLDER`.
 
-FOLDER has a labels.csv with `image`, `storm` and `wind`. Each seed is a whole command with its own split.
+FOLDER has a labels.csv with `image`, `storm` and `wind`. Each fold is one `launch` on the other storms, and
+one `predict` on its own.
 """
 
-import json
 import shlex
 from pathlib import Path
 from typing import Any
 
 import cyclopts
+import numpy as np
 import pandas as pd
 from measuring import markdown, measure
 
-METHODS = "mve,deep_ensemble_gmm,mc_dropout_gmm,qr,laplace,gp,boosting,linear"
-RECIPE = "--features image --frozen-backbone resnet18 --frozen-views 2 --trials 4 --epochs 60"
+
+def _predict(fold: Path, rows: pd.DataFrame, name: str) -> pd.DataFrame:
+    rows.to_csv(fold / f"{name}.csv", index=False)
+    measure(fold, "sweep.predict", "sweep", "--data", f"{name}.csv", "--output", f"{name}-predicted.csv")
+    return pd.read_csv(fold / f"{name}-predicted.csv")
 
 
-def run_seed(folder: Path, seed: int, flags: list[str], out: Path) -> dict[str, Any]:
-    if (out / f"seed-{seed}").exists():
-        raise SystemExit(
-            f"{out}/seed-{seed} exists, and a resumed sweep's time says nothing. Give another --out."
-        )
-    roles = ["--data", folder.absolute(), "--target", "wind", "--group", "storm"]
-    cost = measure(out, "sweep.launch", *roles, "--seed", seed, "--out", f"seed-{seed}", *flags)
-    return cost | {"seed": seed, "summary": json.loads((out / f"seed-{seed}/summary.json").read_bytes())}
-
-
-def by_seed(runs: list[dict[str, Any]]) -> pd.DataFrame:
-    rows = []
-    for run in runs:
-        winner = run["summary"]["best_method"]
-        test = run["summary"]["methods"][winner]["best"]["test"]
-        rows.append(
-            {"seed": run["seed"], "winner": winner, "RMSE": test["rmse"], "CRPS": test["crps"]}
-            | {"90% cover": f"{test['coverage']:.0%}", "std of wind": test["rmse"] / (1 - test["r2"]) ** 0.5}
-            | {"time": f"{run['seconds']:.0f} s", "memory": f"{run['peak MB'] / 1e3:.1f} GB"}
-        )
-    return pd.DataFrame(rows)
-
-
-def by_method(runs: list[dict[str, Any]]) -> pd.DataFrame:
-    tests = pd.DataFrame(
-        {"method": name, "seed": run["seed"]} | method["best"]["test"]
-        for run in runs
-        for name, method in run["summary"]["methods"].items()
-    )
-    table = tests.pivot_table("rmse", "method", "seed").add_prefix("RMSE, seed ")
-    means = tests.groupby("method")[["crps", "coverage"]].mean()
-    table = table.assign(**{"mean CRPS": means["crps"], "90% cover": means["coverage"].map("{:.0%}".format)})
-    return table.sort_values("mean CRPS").reset_index()
+def _scores(rows: pd.DataFrame) -> dict[str, Any]:
+    return {
+        "frames": len(rows),
+        "RMSE": np.sqrt(np.mean((rows["mean"] - rows["wind"]) ** 2)),
+        "90% cover": f"{rows['wind'].between(rows['lower'], rows['upper']).mean():.1%}",
+    }
 
 
 def main(
     folder: Path,
     /,
     *,
-    seeds: str = "0,1,2",
-    methods: str = METHODS,
-    recipe: str = RECIPE,
+    folds: int = 4,
+    flags: str = "",
+    lone_frames: bool = False,
     out: Path = Path("sweeps/cyclones"),
 ) -> None:
-    """The winner of each seed is chosen on its validation storms. All scores are on its test storms."""
-    out.mkdir(parents=True, exist_ok=True)
-    flags = ["--method", methods, *shlex.split(recipe)]
-    runs = [run_seed(folder, int(seed), flags, out) for seed in seeds.split(",")]
-    print(markdown(by_seed(runs)), markdown(by_method(runs)), sep="\n\n")
+    """`flags` go to `launch`. `lone_frames` also predicts every fifth frame as if it had no earlier ones."""
+    if out.exists():
+        raise SystemExit(f"{out} exists, and a resumed sweep's time says nothing. Give another --out.")
+    labels = pd.read_csv(folder / "labels.csv")
+    labels["image"] = [str(folder.absolute() / name) for name in labels["image"]]
+    fold_of = pd.factorize(labels["storm"], sort=True)[0] % folds
+    table, held_out, alone = [], [], []
+    for number in range(folds):
+        fold, own = out / f"fold-{number}", labels[fold_of == number]
+        fold.mkdir(parents=True)
+        labels[fold_of != number].to_csv(fold / "labels.csv", index=False)
+        roles = "--data", "labels.csv", "--target", "wind", "--group", "storm", "--out", "sweep"
+        cost = measure(fold, "sweep.launch", *roles, *shlex.split(flags))
+        held_out.append(_predict(fold, own, "held-out"))
+        table.append({"storms": f"fold {number}"} | _scores(held_out[-1]) | cost)
+        if lone_frames:
+            alone.append(_predict(fold, own.assign(storm=own["image"])[::5], "alone"))
+    table.append({"storms": "pooled"} | _scores(pd.concat(held_out)))
+    if lone_frames:
+        table.append({"storms": "pooled, lone frames"} | _scores(pd.concat(alone)))
+    print(markdown(pd.DataFrame(table)))
 
 
 if __name__ == "__main__":

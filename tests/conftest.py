@@ -4,6 +4,8 @@ import pytest
 
 # Before Ray or MLflow is imported: no usage reports, and nothing but loopback.
 os.environ.update(
+    HF_HUB_OFFLINE="1",
+    HF_HUB_CACHE=os.devnull,
     MLFLOW_DISABLE_TELEMETRY="true",
     MLFLOW_DISABLE_AGENT_HINT="1",
     RAY_USAGE_STATS_ENABLED="0",

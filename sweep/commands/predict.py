@@ -70,7 +70,7 @@ def predict(
     encoder = each_saved[0].encoder
     options = RowsToPredict.of(reading or ReadOptions(), encoder.missing)
     source = data, options, encoder.feature_names
-    can_stream = encoder.rows_are_independent and not adapt
+    can_stream = all(saved.encoder.rows_are_independent for saved in each_saved) and not adapt
     chunks = stream_source(*source) if can_stream else iter([read_source(*source)])
     first = next(chunks)
     output_file(output, [first.path] if first.path else [])

@@ -278,7 +278,7 @@ class Encoder(BaseModel):
 
     @property
     def rows_are_independent(self) -> bool:
-        """Whether a table may be encoded in pieces. Stacked frames need the rows before them."""
+        """Whether a table may be encoded in pieces. A row of several frames needs those before it."""
         return self.image is None or self.image.frames == 1
 
     @property

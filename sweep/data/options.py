@@ -70,11 +70,11 @@ class DataOptions(ReadOptions):
     image_column: Annotated[str | None, flag(IMAGES, "COL")] = None
     """The column of image paths, relative to the table. In a labels.csv it is found by itself."""
     image_size: Annotated[int | None, flag(IMAGES, "PIXELS")] = Field(None, ge=8, le=1024)
-    """The side that images are resized to. Default: their own, up to 64, or 128 with --frozen-backbone."""
+    """The side that images are resized to. Default: their own, up to 64, or about 128 if frozen."""
     frames: Annotated[int | None, flag(IMAGES, "N")] = Field(None, ge=1, le=32)
     """The consecutive frames of its --group that a row sees, ending with its own. Default: 1, or auto's."""
     frame_order: Annotated[str | None, flag(IMAGES, "COL")] = None
-    """The column that orders a group's frames. Default: --time, else the table's order."""
+    """The column that orders a group's frames, perhaps the images' own. Default: --time, else the table."""
     frozen_backbone: Annotated[str | None, flag(IMAGES, "NAME")] = None
     """A pretrained timm model, such as resnet18, that turns images into features. '' keeps auto from one."""
     frozen_views: Annotated[int | None, flag(IMAGES, "N")] = Field(None, ge=1, le=8)

@@ -88,7 +88,7 @@ class ImageInput(BaseModel):
         pixels /= std
         if self.depth == "float32":
             np.nan_to_num(pixels, copy=False)
-        return pixels.reshape(len(frames), self.shape.channels, self.size, self.size)
+        return pixels.reshape(len(frames), frames.shape[1] * self.bands, self.size, self.size)
 
     def bank(self, table: Table) -> "FileBank":
         rows = earlier_rows(table, self.column, self.frames, self.group, self.order)

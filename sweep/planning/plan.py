@@ -233,7 +233,8 @@ def draft_plan(
     sizes, chooses_image_flags = SPLIT_SIZES if is_auto else None, is_auto and not _asks_for_a_trunk(spaces)
     dataset = build_dataset(options.data, options, conventions, cuts_test, sizes, chooses_image_flags)
     shape = _largest_shape(dataset, options.refit)
-    recipe = recipe_for(shape, len(dataset.layout.knots) if dataset.layout else 0) if is_auto else None
+    numbers = len(dataset.layout.knots) if dataset.layout else 0
+    recipe = recipe_for(shape, numbers, bool(dataset.options.frozen_backbone)) if is_auto else None
     if recipe:
         spaces = _recipe_spaces(recipe, spaces)
         options = options.model_copy(update={"stack": True})

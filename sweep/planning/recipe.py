@@ -15,6 +15,8 @@ _SHORT_TABLE, _LONG_TABLE = 3000, 100_000
 # In encoded columns.
 _FEWEST_TO_WHITEN, _WIDE_TABLE, _MOST_FEATURES_FOR_GP = 20, 100, 2000
 _DECAY_TIMES_ROWS = 6
+# At twice this, a network predicts a constant.
+_MOST_DECAY = 0.25
 
 
 Ranges = dict[str, Search]
@@ -43,13 +45,13 @@ Recipe = dict[str, Ingredient]
 METHODS = ("linear", "boosting", "deep_ensemble_gmm", "gp", "mve", "mc_dropout_gmm", "nigp")
 
 
-def _network_ranges(rows: int) -> Ranges:
+def _network_ranges(rows: int, most_decay: float | None = None) -> Ranges:
     """A long burn-in or a weak penalty overfits a noisy table. More rows need less of a penalty."""
     decay = float(f"{min(_DECAY_TIMES_ROWS / rows, 1e-2):.1g}")
-    return {"weight_decay": Range(decay, 10 * decay, log=True), "burn_in": Range(0.0, 0.02)}
+    return {"weight_decay": Range(decay, most_decay or 10 * decay, log=True), "burn_in": Range(0.0, 0.02)}
 
 
-def recipe_for(shape: Shape, numbers: int) -> Recipe:
+def recipe_for(shape: Shape, numbers: int, has_frozen_images: bool = False) -> Recipe:
     """Chosen on validation rows of many tables. The quickest comes first, for a short budget.
 
     `numbers` counts the features that are neither labels nor flags.
@@ -58,7 +60,26 @@ def recipe_for(shape: Shape, numbers: int) -> Recipe:
         return {"mve": Ingredient(1), "mc_dropout_gmm": Ingredient(1)}
     # On a long table it would hardly ever count, and it makes float64 copies of the rows.
     linear = {"linear": Ingredient(1, takes_more=False)} if shape.rows <= _LONG_TABLE else {}
+    if has_frozen_images:
+        return linear | _on_frozen_features(shape)
     return linear | _trees(shape) | _networks(shape) | _processes(shape, numbers)
+
+
+def _on_frozen_features(shape: Shape) -> Recipe:
+    """They are many and alike, so each must count a little. Near copies of rows need a strong penalty."""
+    ranges = _network_ranges(shape.rows, _MOST_DECAY)
+    starts = (
+        {"weight_decay": 0.05, "lr": 0.003},
+        {"weight_decay": 0.2, "lr": 0.003},
+        {"weight_decay": 0.15, "depth": 1, "width": 128},
+    )
+    trees: Ranges = {"leaves": Range(4, 8), "members": Choices(2), "feature_fraction": Range(0.1, 0.3)}
+    recipe = {
+        "mve": Ingredient(8, ranges=ranges, starts=starts),
+        "boosting": Ingredient(1, takes_more=False, ranges=trees),
+    }
+    kernel: Ranges = {"ard": Choices(False), "encoding": Choices("raw"), "kernel_rows": Choices(600)}
+    return recipe | {"gp": Ingredient(1, False, kernel)} if shape.rows <= _SHORT_TABLE else recipe
 
 
 def _trees(shape: Shape) -> Recipe:
