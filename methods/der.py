@@ -9,11 +9,9 @@ Equation 11 has a Gaussian of variance σ² in place of the t, and lets the seco
 minimum the t's variance is (1 + λν)(1 + 1/ν) times the errors', and nothing stops ν from falling.
 """
 
-import math
 from collections.abc import Mapping
 
 import torch
-from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 
 from methods.core.backbones import Network
@@ -32,7 +30,7 @@ from search_spaces.space import Shape
 
 # Far from the data a network's outputs grow without bound, and the variance must stay finite.
 _MAX_LOG_RATIO = 7.0
-_LOG_WIDENINGS = (math.log(0.25), math.log(100))
+_LOG10_WIDENINGS, _WIDENINGS_TRIED = (-1, 2), 601
 
 
 class Der(LikelihoodNetwork[DerConfig]):
@@ -56,18 +54,15 @@ class Der(LikelihoodNetwork[DerConfig]):
         trainer.run(self, rest, stage)
         widening = self._likeliest_widening(trainer.batch(held_out).at_most(MOST_HELD_OUT))
         trainer.run(self, data, on_all_rows(stage, trainer))
-        self.widening.fill_(widening)
+        self.widening.copy_(widening)
 
     @torch.no_grad()
-    def _likeliest_widening(self, rows: Batch) -> float:
+    def _likeliest_widening(self, rows: Batch) -> Tensor:
         gamma, nu, beta = (value.double() for value in self.evidence(rows))
-        weight, df = relative_weights(rows), 2 * (nu + 1)
-
-        def cost(log_widening: float) -> float:
-            scale = label_variance(math.exp(2 * log_widening) * beta / nu, rows).sqrt()
-            return -float(weight @ student_log_density(rows.y - gamma, scale, df))
-
-        return math.exp(minimize_scalar(cost, bounds=_LOG_WIDENINGS).x)
+        tried = torch.logspace(*_LOG10_WIDENINGS, _WIDENINGS_TRIED, dtype=nu.dtype, device=nu.device)
+        scale = label_variance(tried[:, None].square() * beta / nu, rows).sqrt()
+        fits = student_log_density(rows.y - gamma, scale, 2 * (nu + 1)) @ relative_weights(rows)
+        return tried.take(fits.argmax())
 
     def evidence(self, x: Inputs) -> tuple[Tensor, Tensor, Tensor]:
         """γ, ν and β, each [rows]."""

@@ -26,7 +26,7 @@ set:
   backbone: resnet18
   augment: true
   batch_size: 128
-  der.loss: appendix
+  # For the paper's own loss of der, add --set der.loss=appendix.
   # These two are our choice.
   pretrained: true
   lr: 0.001
