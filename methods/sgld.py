@@ -63,7 +63,7 @@ class Sgld(LikelihoodNetwork[SgldConfig]):
         return Gradient(potential, models.vectors())
 
     def _sample(self, rows: Batch, epochs: int, trainer: Trainer) -> list[Tensor]:
-        """A draw [chains, weights] at the end of each cycle, where steps are small enough to be exact."""
+        """A draw [chains, weights] at the end of each cycle, where a batch adds least error."""
         config, history, device, models = self.config, trainer.history, trainer.device, self._models()
         generator = torch.Generator(device).manual_seed(self.seed)
         # The prior's typical gradient. With less, a weight that no row moves would leap far out of its prior.
