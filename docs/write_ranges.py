@@ -31,8 +31,10 @@ BUILDS_ON = {
     "laplace": ["bnn_vi"],
     "latent_covariate_gp": ["gplvm"],
     "mc_dropout_gmm": ["mc_dropout"],
+    "mdn": ["vbll"],
     "ncp": ["gplvm"],
     "nigp": ["gp"],
+    "sngp": ["vbll"],
     "subspace": ["bnn_vi", "swag"],
     "svgp": ["gp"],
 }

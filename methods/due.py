@@ -8,13 +8,11 @@ The bound limits how far features can stretch, and the skip connections how far 
 Beneath it, a trunk has the same bound on each convolution and batch norm.
 """
 
-import torch
 from torch import Tensor, nn
 
 from methods.core.backbones import ACTIVATIONS
-from methods.core.embedding import Embedding
 from methods.parts.gp.deep_kernel import DeepKernel
-from methods.parts.gp.spectral import BoundedOperator, SpectralLinear, bound_layers
+from methods.parts.gp.spectral import BoundedOperator, SpectralLinear, bounded_trunk
 from methods.running.trainable import make_trainable
 from search_spaces.due import DueConfig
 from search_spaces.space import Shape
@@ -31,16 +29,9 @@ class ResidualBlock(nn.Module):
         return features + self.narrow(self.activation(self.widen(features)))
 
 
-def _bounded_trunk(config: DueConfig, shape: Shape) -> Embedding:
-    embedding, image = Embedding(config, shape), shape.image
-    example = torch.zeros((1, image.channels, image.size, image.size) if image else (1, shape.features))
-    bound_layers(embedding.trunk, example, config.lipschitz_bound)
-    return embedding
-
-
 class Due(DeepKernel):
     def __init__(self, config: DueConfig, shape: Shape, seed: int) -> None:
-        trunks = [_bounded_trunk(config, shape)] if config.has_trunk(shape) else []
+        trunks = [bounded_trunk(config, shape, config.lipschitz_bound)] if config.has_trunk(shape) else []
         inputs = trunks[0].size if trunks else shape.features
         first = SpectralLinear(inputs, config.feature_size, config.lipschitz_bound)
         network = nn.Sequential(*trunks, first, *(ResidualBlock(config) for _ in range(config.depth)))

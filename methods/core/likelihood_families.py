@@ -78,14 +78,17 @@ class HeavyTailed(LocationScale):
 
 
 class GaussianMixture(LocationScale):
-    """Three Gaussians around the location, in units of the scale (Bishop 1994).
+    """`count` Gaussians around the location, in units of the scale (Bishop 1994).
 
     Each has a logit, a shift and a log scale. Unless the noise is constant, further outputs add to those.
     """
 
-    def __init__(self, target: TargetScale, constant: bool, models: int | None) -> None:
+    def __init__(self, target: TargetScale, constant: bool, models: int | None, count: int = 3) -> None:
         super().__init__(target, constant, models)
-        self.components = self._parameter([0, 0, 0, -0.8, 0, 0.8, -0.3, -0.5, -0.3])
+        # They start side by side, the outer ones a little wider.
+        places = [(2 * number + 1 - count) / max(count - 1, 1) for number in range(count)]
+        shifts, log_scales = [0.8 * at for at in places], [0.2 * abs(at) - 0.5 for at in places]
+        self.components = self._parameter([0.0] * count + shifts + log_scales)
         self.width += 0 if constant else self.components.shape[-1]
 
     @property
@@ -106,9 +109,9 @@ class GaussianMixture(LocationScale):
         y_std = None if batch.y_std is None else batch.y_std[..., None]
         return -(log_weights - self._gaussian_nll(means, stds, batch.y[..., None], y_std)).logsumexp(-1)
 
-    def predictive(self, outputs: Tensor) -> Mixture:
+    def predictive(self, outputs: Tensor, widening: Tensor | float = 1.0) -> Mixture:
         means, stds, log_weights = (part.movedim(-1, 0) for part in self._parts(outputs))
-        return Mixture(means, stds, log_weights.double().softmax(0))
+        return Mixture(means, widening * stds, log_weights.double().softmax(0))
 
     def mixture(self, outputs: Tensor) -> PooledMixtures:
         means, stds, log_weights = (part.movedim(-1, 1) for part in self._parts(outputs))
@@ -258,5 +261,5 @@ def likelihood_for(config: Config, target: TargetScale = UNSCALED, models: int |
     if name == "student_t":
         return HeavyTailed(target, constant, models)
     if name == "mixture":
-        return GaussianMixture(target, constant, models)
+        return GaussianMixture(target, constant, models, getattr(config, "components", 3))
     return Bounded(_BODIES[body_of(name)], name != body_of(name), target, constant, models)

@@ -14,6 +14,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import parametrize
 
+from methods.core.embedding import Embedding
+from search_spaces.shared import NetworkConfig
+from search_spaces.space import Shape
+
 _SETTLING_ITERATIONS = 20
 
 
@@ -127,3 +131,10 @@ def bound_layers(trunk: nn.Module, example: Tensor, bound: float) -> None:
             isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) and layer.affine and layer.track_running_stats
         ):
             parametrize.register_parametrization(layer, "weight", _BoundedGain(layer, bound))
+
+
+def bounded_trunk(config: NetworkConfig, shape: Shape, bound: float) -> Embedding:
+    embedding, image = Embedding(config, shape), shape.image
+    example = torch.zeros((1, image.channels, image.size, image.size) if image else (1, shape.features))
+    bound_layers(embedding.trunk, example, bound)
+    return embedding

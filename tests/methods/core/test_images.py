@@ -81,6 +81,7 @@ PAIR = {"ensemble_size": 2}
     ("name", "pins"),
     [
         *[(name, {}) for name in ("deterministic", "mve", "der", "qr", "cqr", "card", "dkl", "due")],
+        *[(name, {}) for name in ("mdn", "sngp", "vbll")],
         *[(name, {}) for name in ("mc_dropout", "mc_dropout_gmm", "bnn_vi", "bnn_alpha", "bnn_lv", "swag")],
         ("deep_ensemble", PAIR | {"optimizer": "sgd"}),
         ("deep_ensemble_gmm", PAIR),
