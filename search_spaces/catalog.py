@@ -1,12 +1,15 @@
-"""Every method by name. A module of this package enters its method with `register`."""
+"""Every method by name. A module of this package enters its method with `register`.
+
+A plug-in may bear a built-in's name. Both are kept, so whatever is stored says which of the two made it.
+"""
 
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from search_spaces.space import Config
 
@@ -22,6 +25,8 @@ Family = Literal[
 ]
 # What a method's spread accounts for: nothing, epistemic uncertainty alone, or the noise too.
 Spread = Literal["none", "epistemic", "total"]
+# Begins the name of a module that --plugin read from a file.
+FILE_MODULE = "uqsweep_plugin_"
 ConfigClass = TypeVar("ConfigClass", bound=type[Config])
 
 
@@ -38,9 +43,24 @@ class Entry:
     has_density: bool
     weighs_rows: bool
     reads_target_std: bool
+    # A plug-in's. A built-in's is in its `module`, which is imported only when it is needed.
+    trainable: Any = field(default=None, compare=False)
+    # Where a plug-in's class is written.
+    file: str | None = None
+    # Python imported the plug-in. A file that --plugin read hides a built-in from that command alone.
+    is_imported: bool = False
+
+    @property
+    def is_plug_in(self) -> bool:
+        return self.family == "plug-in"
+
+    @property
+    def hides_built_in(self) -> bool:
+        return self.is_plug_in and entry_of(self.name, is_plug_in=False) is not None
 
 
-_entries: dict[str, Entry] = {}
+# By name, and whether it is a plug-in's.
+_entries: dict[tuple[str, bool], Entry] = {}
 
 
 def register(
@@ -64,7 +84,7 @@ def register(
 
     def enter(config: ConfigClass) -> ConfigClass:
         summary = (config.__doc__ or "").strip()
-        _entries[name] = Entry(
+        _entries[name, False] = Entry(
             name,
             family,
             summary,
@@ -88,8 +108,29 @@ def _import_spaces() -> None:
         importlib.import_module(f"search_spaces.{module.name}")
 
 
-def all_methods() -> dict[str, Entry]:
+def enter_plug_in(entry: Entry) -> None:
+    """It replaces an earlier plug-in's method of its name, as when a notebook's cell runs again."""
+    earlier = _entries.get((entry.name, True))
+    is_imported = entry.is_imported or bool(earlier and earlier.is_imported)
+    _entries[entry.name, True] = replace(entry, is_imported=is_imported)
+
+
+def plug_in_entries() -> list[Entry]:
+    return [entry for entry in list(_entries.values()) if entry.is_plug_in]
+
+
+def entry_of(name: str, is_plug_in: bool) -> Entry | None:
     _import_spaces()
+    return _entries.get((name, is_plug_in))
+
+
+def all_methods(hidden: Collection[str] = ()) -> dict[str, Entry]:
+    """A plug-in's method takes a built-in's place if Python imported it, or if its name is among `hidden`."""
+    _import_spaces()
+    entries = {entry.name: entry for entry in list(_entries.values()) if not entry.is_plug_in}
+    for entry in plug_in_entries():
+        if entry.is_imported or entry.name in hidden or entry.name not in entries:
+            entries[entry.name] = entry
     families = get_args(Family)
-    ordered = sorted(_entries.values(), key=lambda entry: (families.index(entry.family), entry.name))
+    ordered = sorted(entries.values(), key=lambda entry: (families.index(entry.family), entry.name))
     return {entry.name: entry for entry in ordered}

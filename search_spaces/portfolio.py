@@ -19,6 +19,6 @@ def _portfolios() -> dict[str, list[dict[str, Any]]]:
 
 def portfolio(entry: Entry) -> list[dict[str, Any]]:
     """Changes to the defaults. A list of values means the first that the search has."""
-    if entry.family != "plug-in" and entry.name in _portfolios():
+    if not entry.is_plug_in and entry.name in _portfolios():
         return _portfolios()[entry.name]
     return _portfolios()[_FOR_NETWORKS] if issubclass(entry.config, NetworkConfig) else []

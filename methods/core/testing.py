@@ -24,7 +24,7 @@ from methods.running.fitting import fit
 from methods.running.predicting import tabulate
 from methods.running.trainable import method_class
 from methods.running.trial import run_trial
-from search_spaces.catalog import all_methods
+from search_spaces.catalog import Entry, all_methods
 from search_spaces.space import Choices, Config, Search, Shape
 from search_spaces.target import TargetScale
 
@@ -131,7 +131,8 @@ def sample_configs(name: str, shape: Shape, count: int, corners: bool = False) -
 
 
 @functools.cache
-def _best_of_three(name: str, epochs: int, curvature: float) -> Fitted:
+def _best_of_three(entry: Entry, epochs: int, curvature: float) -> Fitted:
+    name = entry.name
     problem = KnownProblem.draw(1500, 0, curvature)
     data = suited_to(name, as_trial_data(problem.x, problem.y))
     shape = data.shape
@@ -169,7 +170,7 @@ class MethodContract:
 
     @property
     def fitted(self) -> Fitted:
-        return _best_of_three(self.name, self.epochs, self.curvature)
+        return _best_of_three(all_methods()[self.name], self.epochs, self.curvature)
 
     @property
     def spread(self) -> str:

@@ -10,7 +10,7 @@ from methods.core.method import Method
 from methods.core.plan import TrialPlan
 from methods.core.rows import TrialData
 from methods.running.trial import run_trial
-from search_spaces.catalog import all_methods
+from search_spaces.catalog import Entry, all_methods
 from search_spaces.space import Config
 
 
@@ -20,9 +20,14 @@ class Trainable(Protocol):
     def __call__(self, config: dict[str, Any], data: TrialData) -> None: ...
 
 
-def method_class(name: str) -> type[Method]:
+def method_class(method: Entry | str) -> type[Method]:
     """The class of a built-in method, or of a plug-in's that has been loaded."""
-    return importlib.import_module(f"methods.{name}").trainable.method_class
+    entry = all_methods()[method] if isinstance(method, str) else method
+    if entry.is_plug_in:
+        return entry.trainable.method_class
+    module = importlib.import_module(entry.module)
+    # A plug-in of its name may have put its own `trainable` there.
+    return getattr(module, "built_in_trainable", module.trainable).method_class
 
 
 def make_trainable(method_class: type[Method], config_class: type[Config]) -> Trainable:

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 import torch
 
+from sweep.common.catalog import hiding_notices
 from sweep.common.errors import InputError, SweepError, warn_of
 from sweep.data.images import with_images
 from sweep.data.options import DataOptions
@@ -54,8 +55,8 @@ def _float32_by_default() -> Iterator[None]:
 def _best_model(plan: Plan, device: str) -> SavedModel:
     ledger, best = MemoryLedger(), {}
     ledger.begin(plan.title, {"metric": plan.metrics}, {})
-    for name in plan.spaces:
-        ledger.append("method", method=name, settings={}, space={})
+    for name, space in plan.spaces.items():
+        ledger.append("method", method=name, settings={}, space={}, is_plug_in=space.entry.is_plug_in)
 
     def keeping(method: str, trial: int, model: SavedModel) -> contextlib.AbstractContextManager[None]:
         best[method] = model
@@ -107,7 +108,7 @@ def _fit_plan(plan: Plan, device: str) -> Model:
         raise InputError(
             f"fit takes one method, not {','.join(plan.as_given.method)!r}. sweep.run compares several."
         )
-    warn_of(plan.dataset.notes)
+    warn_of([*plan.dataset.notes, *hiding_notices(space.entry for space in plan.spaces.values())])
     with _float32_by_default():
         saved = _best_model(plan, device)
     return Model(with_conformal_and_strata(saved, plan.dataset))

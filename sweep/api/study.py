@@ -12,6 +12,7 @@ import pandas as pd
 from sweep.api.driver import NewExecutor
 from sweep.api.running import execute_plan
 from sweep.api.together import Sweeps
+from sweep.common.catalog import hiding_notices
 from sweep.common.errors import InputError, SweepError, one_line_cause, quoted
 from sweep.common.files import local_path, replace_file
 from sweep.common.own_files import LEDGER, REPORT, STUDY, STUDY_FILES
@@ -163,6 +164,9 @@ def execute_study(study: Study, out: str | Path | None, dry_run: bool, screen: S
     skips = ((each.sweep.data, *skip) for each in checked for skip in each.skipped.items())
     for data, label, reason in dict.fromkeys(skips):
         write(f"  Skipping {label} on {data}: {reason}.")
+    entries = [space.entry for each in checked for space in (each.sweep.spaces or {}).values()]
+    for notice in dict.fromkeys(hiding_notices(entries)):
+        write(f"  Where its plug-in is given, {notice}")
     if dry_run:
         write("This was a dry run: nothing was started or written.")
         return tidy([])

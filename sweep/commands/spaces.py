@@ -24,14 +24,16 @@ def spaces(
         method: The method to show. Default: list them all.
         plugin: A Python file or module with your own methods. Repeatable.
     """
-    from search_spaces.catalog import all_methods
-    from sweep.common.catalog import find_method
+    from sweep.common.catalog import find_method, hiding_notices, methods_under
     from sweep.common.plugins import load_plugins
     from sweep.views.terminal.screen import Screen
 
-    load_plugins(plugin or [])
-    entries = [find_method(method)] if method else list(all_methods().values())
+    plugins = plugin or []
+    load_plugins(plugins)
+    entries = [find_method(method, plugins)] if method else list(methods_under(plugins).values())
     screen = Screen()
+    for notice in hiding_notices(entries):
+        screen.say(notice)
     if as_json:
         described = {
             entry.name: {name: item.to_json() for name, item in entry.config.hyperparameters().items()}

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from search_spaces.catalog import FILE_MODULE, Entry, enter_plug_in, plug_in_entries
 from sweep.common.errors import InputError
 from sweep.common.files import local_path
 
@@ -58,17 +59,31 @@ class Plugin:
     source: str | None
 
     def load(self) -> None:
+        """Afterwards its methods' names mean its own, even if another plug-in had taken them since."""
+        for entry in _METHODS.get(self, ()):
+            enter_plug_in(entry)
+        before = [entry.trainable for entry in plug_in_entries()]
+        loaded_source = getattr(sys.modules.get(self.module), "__uqsweep_source__", None)
         if self.source is None:
             importlib.import_module(self.module)
-        elif getattr(sys.modules.get(self.module), "__uqsweep_source__", None) != self.source:
+        elif loaded_source != self.source or self not in _METHODS:
             module = sys.modules[self.module] = types.ModuleType(self.module)
             module.__file__ = self.path
             exec(compile(self.source, self.path, "exec"), vars(module))
             vars(module)["__uqsweep_source__"] = self.source
+        new = [entry for entry in plug_in_entries() if entry.trainable not in before]
+        _METHODS[self] = new or _METHODS.get(self, [])
 
 
 # By --plugin entry. Workers get this source, even if the file is edited during the sweep.
 LOADED: dict[str, Plugin] = {}
+# Those that loading each one registered.
+_METHODS: dict[Plugin, list[Entry]] = {}
+
+
+def methods_from(entries: Iterable[str]) -> list[Entry]:
+    """The methods of these --plugin entries, once they are loaded."""
+    return [method for entry in entries if entry in LOADED for method in _METHODS.get(LOADED[entry], ())]
 
 
 def _find(entry: str) -> Plugin:
@@ -82,7 +97,7 @@ def _find(entry: str) -> Plugin:
     if not path.is_file():
         raise InputError(f"--plugin {entry} is neither a file nor a module that Python can import.")
     # A name of its own, so that a user's methods.py or random.py hides nothing.
-    name = "uqsweep_plugin_" + path.stem.replace(".", "_")
+    name = FILE_MODULE + path.stem.replace(".", "_")
     return Plugin(name, str(path.absolute()), importlib.util.decode_source(path.read_bytes()))
 
 
@@ -101,8 +116,17 @@ def _as_one_message(what: str, path: str | None = None) -> Iterator[None]:
 
 
 def load_plugins(entries: Iterable[str]) -> None:
+    first_of: dict[str, tuple[str, Path]] = {}
     for entry in entries:
         with _as_one_message(f"--plugin {entry}"):
             plugin = LOADED[entry] = _find(entry)
         with _as_one_message(f"--plugin {entry}", plugin.path):
             plugin.load()
+        for method in _METHODS[plugin]:
+            file = Path(method.file or plugin.path).resolve()
+            other, other_file = first_of.setdefault(method.name, (entry, file))
+            if other_file != file:
+                raise InputError(
+                    f"The plug-ins {other} and {entry} both define the method {method.name}. "
+                    "Rename one, or leave one out."
+                )

@@ -9,7 +9,6 @@ from methods.core.image_bank import ImageBank
 from methods.core.metrics import Column
 from methods.core.predictive.base import Predictive
 from methods.core.rows import Rows
-from search_spaces.catalog import all_methods
 from search_spaces.likelihoods import ON_THE_REAL_LINE
 from sweep.common.errors import InputError
 from sweep.data.encode import Categorical
@@ -32,8 +31,7 @@ def _microseconds(saved: SavedModel, noise: NoisePlan) -> float:
     """Roughly what predicting one row takes, from the size of the weights and how often each is used."""
     total = 0.0
     for part, state in zip(saved.parts, saved.states, strict=True):
-        entry = all_methods()[part.method]
-        config = entry.config(**part.config)
+        config = part.entry.config(**part.config)
         passes = getattr(config, "test_samples", 1) * getattr(config, "steps", 1)
         total += 10 + passes * (1 + sum(array.nbytes for array in state.values()) / 25_000)
         if getattr(config, "likelihood", "gaussian") not in ON_THE_REAL_LINE:

@@ -28,7 +28,6 @@ from methods.propagation.averaging import averaged
 from methods.propagation.input_noise import InputNoise
 from methods.running.predicting import predict_rows
 from methods.running.trainable import method_class
-from sweep.common.catalog import find_method
 from sweep.common.errors import InputError
 from sweep.data.empty_cells import DRAWS, drawn_rows, needs_draws
 from sweep.models.saved_model import Part, SavedModel, State, damaged
@@ -38,11 +37,10 @@ _DRAWN_CELLS_AT_ONCE = 1 << 23
 
 
 def _restore(part: Part, state: State) -> Method:
-    config_class = find_method(part.method).config
-    config = None
+    entry, config = part.entry, None
     try:
-        config = config_class(**part.config)
-        return method_class(part.method).restore(config, part.shape, part.seed, state)
+        config = entry.config(**part.config)
+        return method_class(entry).restore(config, part.shape, part.seed, state)
     except (RuntimeError, ValueError, KeyError) as error:
         # Most often a backbone whose plug-in is not loaded.
         violation = config.constraint_violation(part.shape) if config else None

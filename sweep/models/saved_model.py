@@ -14,10 +14,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from safetensors import SafetensorError, safe_open
 
 from methods.core.calibration.records import Calibration, ConformalScores
+from search_spaces.catalog import Entry
 from search_spaces.propagation import Rule
 from search_spaces.space import Shape
 from search_spaces.target import TargetScale
-from sweep.common.catalog import find_method
+from sweep.common.catalog import stored_method, was_plug_in_of_format_1
 from sweep.common.errors import InputError, first_line
 from sweep.common.files import checksum, replace_file
 from sweep.common.own_files import DESCRIPTION, WEIGHTS
@@ -51,6 +52,12 @@ class Part(BaseModel):
     fold: int | None = None
     # True of a forward fold's model, which never saw the later rows and so predicts no new ones.
     only_validates: bool = False
+    # A plug-in's method may bear a built-in's name.
+    is_plug_in: bool = False
+
+    @property
+    def entry(self) -> Entry:
+        return stored_method(self.method, self.is_plug_in)
 
 
 class RowRoles(BaseModel):
@@ -105,7 +112,7 @@ class SavedModel(BaseModel):
     @property
     def encoder_in_use(self) -> Encoder:
         """A model that makes no use of the sweep's input stds does not ask a table for them."""
-        takes_stds = any(find_method(part.method).config.input_std != "ignored" for part in self.parts)
+        takes_stds = any(part.entry.config.input_std != "ignored" for part in self.parts)
         return self.encoder if takes_stds or self.propagation else self.encoder.with_stds({})
 
     @property
@@ -133,7 +140,7 @@ class SavedModel(BaseModel):
     @property
     def has_spread(self) -> bool:
         """Of its own, before any calibration."""
-        return any(find_method(part.method).spread != "none" for part in self.parts)
+        return any(part.entry.spread != "none" for part in self.parts)
 
     def uncalibrated(self) -> Self:
         """The method as published."""
@@ -194,10 +201,11 @@ class SavedModel(BaseModel):
             description = json.loads((folder / DESCRIPTION).read_bytes())
             if description["format"] > FORMAT:
                 raise InputError(f"{folder} was saved by a newer uqsweep. Upgrade uqsweep to load it.")
-            # Format 2 only added keys. But for these hyperparameters, their defaults are what format 1 meant.
+            # Format 2 only added keys. But for those set here, their defaults are what format 1 meant.
             model = cls.model_validate(description | {"format": FORMAT})
             for part in model.parts if description["format"] == 1 else []:
                 part.config |= _FORMAT_1_HYPERPARAMETERS.get(part.method, {})
+                part.is_plug_in = was_plug_in_of_format_1(part.method)
             for name in (WEIGHTS, FROZEN_FILE):
                 if name in model.checksums and checksum(folder / name) != model.checksums[name]:
                     raise ValueError(f"{name} does not match its checksum")

@@ -9,7 +9,6 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from search_spaces.propagation import DEFAULT_RULE, RULES, Rule, refusal
-from sweep.common.catalog import find_method
 from sweep.common.errors import InputError, suggest
 from sweep.common.flags import as_key
 from sweep.data.encode import Encoder, Numeric
@@ -56,7 +55,7 @@ def plan_noise(saved: SavedModel, table: Table, request: NoiseRequest) -> NoiseP
     asks_for_rule = request.rule or request.covariance is not None or request.degrees_of_freedom is not None
     if not (request.stds or asks_for_rule):
         return NoisePlan.as_launched(saved)
-    configs = [find_method(part.method).config(**part.config) for part in saved.parts]
+    configs = [part.entry.config(**part.config) for part in saved.parts]
     # A rule serves these parts. Any others take the stds themselves.
     propagated = [config for config in configs if config.input_std == "ignored"]
     takes_stds = len(propagated) < len(configs)

@@ -8,9 +8,9 @@ from typing import Any
 
 from methods.core.metrics import METRICS, NOT_OBJECTIVES, POINT_METRICS
 from methods.core.plan import default_epochs
-from search_spaces.catalog import all_methods
+from search_spaces.catalog import Entry
 from search_spaces.space import Choices, Shape
-from sweep.common.catalog import find_method
+from sweep.common.catalog import find_method, methods_under
 from sweep.common.errors import InputError, suggest
 from sweep.data.build import build_dataset
 from sweep.data.conventions import Conventions
@@ -55,6 +55,9 @@ class Plan:
 
     def method_of(self, name: str) -> str:
         return self.labels.get(name, name)
+
+    def entry_of(self, name: str) -> Entry:
+        return find_method(self.method_of(name), self.options.plugin)
 
     def under(self, defaults: dict[str, Any]) -> "Plan":
         """The plan of the same command, in a folder that has these defaults."""
@@ -179,9 +182,12 @@ def _recipe_spaces(recipe: Recipe, spaces: dict[str, MethodSpace]) -> dict[str, 
             raise InputError(
                 f"--set {name} is for {method}, and for this data auto uses only {', '.join(recipe)}."
             )
-    return {
-        name: replace(spaces[name], ranges=ingredient.ranges | spaces[name].ranges, starts=ingredient.starts)
-        for name, ingredient in recipe.items()
+    chosen = {name: spaces[name] for name in recipe}
+    # A recipe's ranges were chosen for the built-in methods, so a plug-in keeps its own.
+    return chosen | {
+        name: replace(space, ranges=recipe[name].ranges | space.ranges, starts=recipe[name].starts)
+        for name, space in chosen.items()
+        if not space.entry.is_plug_in
     }
 
 
@@ -209,10 +215,14 @@ def draft_plan(
             "auto chooses its own methods, so give it alone. To mix your own, name them and add --stack."
         )
     is_of_study = spaces is not None
-    named = [] if is_of_study else [find_method(name) for name in names if name not in ("all", AUTO)]
-    entries = [find_method(name) for name in METHODS] if is_auto else named
+    plugins = options.plugin
+    named = [] if is_of_study else [find_method(name, plugins) for name in names if name not in ("all", AUTO)]
+    entries = [find_method(name, plugins) for name in METHODS] if is_auto else named
     spaces = spaces or build_spaces(
-        list(all_methods().values()) if "all" in names else entries, options.set, options.space
+        list(methods_under(plugins).values()) if "all" in names else entries,
+        options.set,
+        options.space,
+        plugins,
     )
     for space in spaces.values() if options.target_transform else ():
         for name in space.entry.config.in_target_units:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -129,7 +129,9 @@ def _methods_with(entries: list[Entry], name: str, source: str) -> list[Entry]:
     raise InputError(f"{source}: {who} hyperparameter {name!r}. {hint}")
 
 
-def _read_pins(entries: list[Entry], pins: list[str]) -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
+def _read_pins(
+    entries: list[Entry], pins: list[str], plugins: Sequence[str]
+) -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
     """The pins by method, and the refusals by method."""
     by_method: dict[str, dict[str, Any]] = {entry.name: {} for entry in entries}
     refusals: dict[tuple[str, str], str] = {}
@@ -140,9 +142,9 @@ def _read_pins(entries: list[Entry], pins: list[str]) -> tuple[dict[str, dict[st
         if not equals:
             raise InputError(f"{source}: write NAME=VALUE, such as --set lr=0.003.")
         method, _, name = as_key(target).rpartition(".")
-        if method and find_method(method).name not in by_method:
+        if method and find_method(method, plugins).name not in by_method:
             raise InputError(f"{source}: {method} is not among the chosen methods. Add it to --method.")
-        methods = _methods_with([find_method(method)] if method else entries, name, source)
+        methods = _methods_with([find_method(method, plugins)] if method else entries, name, source)
         for entry in methods:
             try:
                 by_method[entry.name][name] = _validated(entry.config, name, value, source)
@@ -177,7 +179,7 @@ def _read_search(config: type[Config], name: str, spec: Any, source: str) -> Sea
     return Range(low, high, ends["log"] and low > 0) if low < high else Choices(low)
 
 
-def _read_ranges(space: Any) -> dict[str, dict[str, Search]]:
+def _read_ranges(space: Any, plugins: Sequence[str]) -> dict[str, dict[str, Search]]:
     source = "--space"
     if not isinstance(space, Mapping | str | Path):
         raise InputError(f"--space cannot be {space!r}. Give a YAML file, or ranges by method.")
@@ -187,7 +189,7 @@ def _read_ranges(space: Any) -> dict[str, dict[str, Search]]:
         source, space = f"--space {space}", read_mapping(space, "--space")
     by_method: dict[str, dict[str, Search]] = {}
     for method, ranges in space.items():
-        entry = find_method(str(method))
+        entry = find_method(str(method), plugins)
         if not isinstance(ranges, Mapping):
             raise InputError(f"{source}: put ranges under {method}, such as `lr: {{low: 1e-3, high: 1e-2}}`.")
         for name, spec in ranges.items():
@@ -197,16 +199,19 @@ def _read_ranges(space: Any) -> dict[str, dict[str, Search]]:
     return by_method
 
 
-def build_spaces(entries: list[Entry], pins: list[str], space: Any) -> dict[str, MethodSpace]:
+def build_spaces(
+    entries: list[Entry], pins: list[str], space: Any, plugins: Sequence[str] = ()
+) -> dict[str, MethodSpace]:
     """Each chosen method's search space, by its name.
 
     Args:
         entries: The chosen methods.
         pins: The values of --set.
         space: --space, as a YAML file, a mapping or None. It may also hold methods that are not chosen.
+        plugins: The values of --plugin, which say whose method a name means.
     """
-    ranges = {} if space is None else _read_ranges(space)
-    pinned, refusals = _read_pins(entries, pins)
+    ranges = {} if space is None else _read_ranges(space, plugins)
+    pinned, refusals = _read_pins(entries, pins, plugins)
     return {
         entry.name: MethodSpace(
             entry, ranges.get(entry.name, {}), pinned[entry.name], refusals.get(entry.name)

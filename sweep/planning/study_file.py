@@ -163,4 +163,8 @@ def read_study(source: str | Path | Mapping[str, Any]) -> Study:
         own = _flags(given, f" under the data set {quoted(name)}", home, "data")
         data[name] = own if "data" in own else own | _beside(home, {"data": name})
     methods = {label: _method_flags(label, given, home) for label, given in methods.items()}
+    # Its sweeps run at once, so no two of all its plug-ins may define one name.
+    load_plugins(
+        [entry for own in (flags, *data.values(), *methods.values()) for entry in own.get("plugin", [])]
+    )
     return Study(title, data, methods, seeds, flags, out)

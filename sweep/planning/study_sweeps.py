@@ -1,11 +1,11 @@
 """The sweeps of a study: one for each data set and seed, and more for methods that cannot share it."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from search_spaces.catalog import all_methods
-from sweep.common.catalog import find_method
+from sweep.common.catalog import find_method, methods_under
 from sweep.common.errors import InputError, quoted
 from sweep.common.files import path_text
 from sweep.common.uris import is_uri
@@ -54,22 +54,29 @@ def _layered(*layers: Flags) -> Flags:
 
 def _spaces(study: Study, shared: Flags) -> dict[str, MethodSpace]:
     """By label. A pin for all applies to the methods that have it, and a label's own pin or range wins."""
-    entries, own = {}, {}
+    own = {}
+    plugins = {label: _layered(shared, flags)["plugin"] for label, flags in study.methods.items()}
     for label, flags in study.methods.items():
         try:
             if name := _single_method(flags):
-                entries[label] = find_method(name)
+                entry = find_method(name, plugins[label])
                 [own[label]] = build_spaces(
-                    [entries[label]], flags.get("set", []), flags.get("space")
+                    [entry], flags.get("set", []), flags.get("space"), plugins[label]
                 ).values()
         except InputError as error:
             raise InputError(f"Under the method {quoted(label)}: {error}") from None
-    # A recipe may be the only one to take a pin.
-    chosen = entries if len(entries) == len(study.methods) else all_methods()
-    usual = build_spaces(list(chosen.values()), shared["set"], shared.get("space"))
+    names, has_recipe = dict.fromkeys(space.entry.name for space in own.values()), len(own) < len(plugins)
+
+    @functools.cache
+    def usual(plugins: tuple[str, ...]) -> dict[str, MethodSpace]:
+        methods = methods_under(plugins)
+        # A recipe may be the only one to take a pin.
+        chosen = [methods[name] for name in (methods if has_recipe else names)]
+        return build_spaces(chosen, shared["set"], shared.get("space"), plugins)
+
     spaces = {}
     for label, space in own.items():
-        base = usual[space.entry.name]
+        base = usual(tuple(plugins[label]))[space.entry.name]
         pins = {name: value for name, value in base.pins.items() if name not in space.ranges}
         spaces[label] = replace(base, ranges=base.ranges | space.ranges, pins=pins | space.pins)
     return spaces

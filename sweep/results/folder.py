@@ -13,7 +13,7 @@ from typing import Any
 
 import filelock
 
-from sweep.common.catalog import find_method
+from sweep.common.catalog import methods_under, stored_method
 from sweep.common.errors import InputError, SweepError
 from sweep.common.files import local_path
 from sweep.common.own_files import LEDGER, LOCK, STUDY, TARGETS
@@ -47,13 +47,27 @@ def _stored_settings(ledger: Ledger, plan: Plan) -> dict[str, Any]:
     return ledger.settings | {flag: flags[flag] for flag in absent}
 
 
+def _namesakes(ledger: Ledger, plan: Plan) -> list[str]:
+    """Any of a folder's methods may be trained again, so its name must mean what it did."""
+    methods, changes = methods_under(plan.options.plugin), []
+    for label, record in ledger.methods.items():
+        entry = methods.get(ledger.method_of(label))
+        if entry and record.finished and entry.is_plug_in != record.is_plug_in:
+            changes.append(
+                f"{entry.name} came from a --plugin and is now the built-in method"
+                if record.is_plug_in
+                else f"{entry.name} was the built-in method and now comes from a --plugin"
+            )
+    return changes
+
+
 def other_settings(ledger: Ledger, plan: Plan) -> list[str]:
     """What keeps the plan from continuing this ledger."""
     try:
         plan = plan.under(ledger.defaults)
     except InputError as error:
         return [f"under its defaults, the command is refused: {str(error).rstrip('.')}"]
-    differences = _differences(_stored_settings(ledger, plan), plan.settings())
+    differences = _differences(_stored_settings(ledger, plan), plan.settings()) + _namesakes(ledger, plan)
     for name, space in plan.spaces.items():
         if name in ledger.methods and ledger.methods[name].finished:
             differences += _differences(ledger.methods[name].settings, space.settings())
@@ -94,7 +108,7 @@ def load_methods(ledger: Ledger) -> None:
     """A plug-in's method is ranked, stacked and retrained with the others, so its code must be loaded."""
     for name in ledger.ranking():
         if name != STACK:
-            find_method(ledger.method_of(name))
+            stored_method(ledger.method_of(name), ledger.methods[name].is_plug_in)
 
 
 def check_writable(folder: Path, flag: str) -> None:
@@ -184,9 +198,16 @@ def open_ledger(folder: Path, plan: Plan) -> Iterator[Ledger]:
             raise InputError(f"{folder} changed while this sweep was starting. Run the same command again.")
         ledger.migrate()
         for name, space in plan.spaces.items():
-            if name not in ledger.methods or _differences(ledger.methods[name].settings, space.settings()):
+            record, is_plug_in = ledger.methods.get(name), space.entry.is_plug_in
+            if (
+                not record
+                or record.is_plug_in != is_plug_in
+                or _differences(record.settings, space.settings())
+            ):
                 searched = {key: search.to_json() for key, search in space.searches.items()}
-                ledger.append("method", method=name, settings=space.settings(), space=searched)
+                ledger.append(
+                    "method", method=name, settings=space.settings(), space=searched, is_plug_in=is_plug_in
+                )
         launch = {
             "methods": list(plan.spaces),
             "skipped": plan.skipped,

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from methods.core.metrics import as_loss
+from sweep.common.catalog import was_plug_in_of_format_1
 from sweep.common.errors import InputError
 from sweep.common.own_files import LEDGER, REFIT
 from sweep.common.uris import redact
@@ -69,6 +70,7 @@ class Trial:
 class MethodRecord:
     settings: dict[str, Any]
     space: dict[str, dict[str, Any]]
+    is_plug_in: bool = False
     trials: dict[int, Trial] = field(default_factory=dict)
     # In the order in which they ended.
     finished: list[Trial] = field(default_factory=list)
@@ -258,7 +260,8 @@ class Ledger:
             return
         name = fields.pop("method")
         if event == "method":
-            self.methods[name] = MethodRecord(fields["settings"], fields["space"])
+            is_plug_in = fields.get("is_plug_in", self.format == 1 and was_plug_in_of_format_1(name))
+            self.methods[name] = MethodRecord(fields["settings"], fields["space"], is_plug_in)
             return
         record, number = self.methods[name], fields.pop("trial")
         if event == "start":

@@ -15,7 +15,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from search_spaces import backbones
-from search_spaces.catalog import all_methods
 from sweep.common.plugins import LOADED, Plugin
 from sweep.models.saved_model import SavedModel
 from sweep.results.uqsweep_loader import OURS, PACKAGES, PLUGINS, THEIRS
@@ -37,12 +36,7 @@ def _backbones(model: SavedModel) -> set[str]:
 
 def _plugins(model: SavedModel) -> list[Plugin]:
     """Those that define its methods or backbones. One that only fetches data may hold a password."""
-    entries = [all_methods()[part.method] for part in model.parts]
-    modules = {
-        sys.modules[own.module].trainable.method_class.__module__
-        for own in entries
-        if own.family == "plug-in"
-    }
+    modules = {part.entry.trainable.method_class.__module__ for part in model.parts if part.is_plug_in}
     if names := _backbones(model) & backbones.plug_in_names:
         from methods.core.embedding import plug_ins
 
@@ -92,7 +86,7 @@ class ModelCode:
         self._theirs: dict[str, Path] = {}
         self._libraries: set[str] = set()
         self._seen: set[str] = set()
-        modules = [*_PREDICTING, *(all_methods()[part.method].module for part in model.parts)]
+        modules = [*_PREDICTING, *(part.entry.module for part in model.parts)]
         # These two are imported where an image or a backbone turns out to need them.
         modules += ["tifffile"] if model.encoder.image else []
         modules += ["timm", "torchvision"] if any(map(backbones.is_timm, _backbones(model))) else []

@@ -10,7 +10,7 @@ from methods.core.columns import in_chunks, join_columns
 from methods.core.metrics import Column, as_loss
 from methods.core.stacking import best_weights, labelled_terms
 from methods.core.thinning import evenly_spaced
-from search_spaces.catalog import all_methods
+from sweep.common.catalog import stored_method
 from sweep.data.dataset import Dataset, HeldOut
 from sweep.models.predictor import Predictor
 from sweep.models.saved_model import SavedModel
@@ -29,7 +29,9 @@ _MOST_ROWS = 20_000
 def candidates(ledger: Ledger) -> dict[str, int]:
     """The best methods with their chosen trials. Those with no noise term join only if there is no other."""
     names = [name for name in ledger.ranking() if name != STACK]
-    spreads = {name: all_methods()[ledger.method_of(name)].spread for name in names}
+    spreads = {
+        name: stored_method(ledger.method_of(name), ledger.methods[name].is_plug_in).spread for name in names
+    }
     fullest = next((kind for kind in ("total", "epistemic") if kind in spreads.values()), "none")
     bests = {name: ledger.methods[name].best for name in names if spreads[name] == fullest}
     return {name: best.number for name, best in list(bests.items())[:_MOST_MEMBERS] if best}

@@ -15,6 +15,7 @@ import ray
 
 from methods.core.plan import Outcome
 from methods.core.rows import TrialData
+from sweep.common.catalog import find_method
 from sweep.common.errors import SweepError
 from sweep.common.plugins import LOADED
 from sweep.common.storage import absolute
@@ -165,6 +166,7 @@ class Dispatcher:
         plan = self._plan
         work = {
             "method": jobs[0].method,
+            "is_plug_in": find_method(jobs[0].method, plan.options.plugin).is_plug_in,
             "jobs": [dataclasses.asdict(job) | {"key": job.key} for job in jobs],
             "plugins": [dataclasses.asdict(LOADED[entry]) for entry in plan.options.plugin],
             "checkpoint_seconds": plan.checkpoint_seconds,

@@ -7,7 +7,7 @@ import torch
 from methods.running.fitting import Trial
 from methods.running.trainable import method_class
 from methods.running.trial import run_cohort
-from search_spaces.catalog import all_methods
+from sweep.common.catalog import find_method
 from sweep.planning.plan import Plan
 from sweep.tuning.jobs import Job, JobData, JobSource, Running, data_by_job, next_cohort
 
@@ -15,6 +15,7 @@ from sweep.tuning.jobs import Job, JobData, JobSource, Running, data_by_job, nex
 class InProcessExecutor:
     def __init__(self, plan: Plan, device: str = "cpu") -> None:
         self._data, self._device = plan.dataset.for_trials(), torch.device(device)
+        self._plugins = plan.options.plugin
 
     def run(
         self,
@@ -30,10 +31,11 @@ class InProcessExecutor:
 
         while ready := jobs.ready():
             method = next(iter(ready))
+            entry = find_method(method, self._plugins)
             for job in next_cohort(jobs, method, self._device.type != "cpu"):
-                running[Trial(all_methods()[method].config(**job.config), job.plan)] = job
+                running[Trial(entry.config(**job.config), job.plan)] = job
             rows = data_by_job(data or self._data)(job)
-            run_cohort(method_class(method), list(running), rows, self._device, finish)
+            run_cohort(method_class(entry), list(running), rows, self._device, finish)
 
     def close(self) -> None:
         """It holds nothing."""

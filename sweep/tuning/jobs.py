@@ -6,7 +6,6 @@ from typing import Any, Protocol, runtime_checkable
 
 from methods.core.plan import Outcome, TrialPlan
 from methods.core.rows import TrialData
-from sweep.common.catalog import find_method
 from sweep.models.saved_model import Part, RowRoles, SavedModel
 from sweep.planning.plan import Plan
 
@@ -90,8 +89,7 @@ def trial_plan(plan: Plan, method: str, seed: int, **changes: Any) -> TrialPlan:
         "threads": plan.threads_per_trial,
         "abstain_above": plan.abstain_above,
         "precision": plan.options.precision,
-        "calibrate": plan.options.calibrate == "auto"
-        and find_method(plan.method_of(method)).spread != "none",
+        "calibrate": plan.options.calibrate == "auto" and plan.entry_of(method).spread != "none",
     }
     return TrialPlan(seed=seed, **usual | changes)
 
@@ -103,6 +101,7 @@ def saved_model(plan: Plan, job: Job, outcome: Outcome) -> SavedModel:
     parts = [
         Part(
             method=plan.method_of(job.method),
+            is_plug_in=plan.entry_of(job.method).is_plug_in,
             config=job.config,
             seed=model.seed,
             shape=model.shape,

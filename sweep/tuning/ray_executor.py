@@ -43,7 +43,7 @@ class RayExecutor:
         if not jobs.ready():
             return
         for name, space in plan.spaces.items():
-            if space.entry.family == "plug-in" and not plan.options.plugin:
+            if space.entry.is_plug_in and not plan.options.plugin:
                 raise InputError(
                     f"Workers cannot find {name}. Put it in a file, and name that as the plugin."
                 )
@@ -69,7 +69,7 @@ class RayExecutor:
 
         plan = self._plan
         cluster.prepare_environment(plan.address)
-        built_in = [name for name, space in plan.spaces.items() if space.entry.family != "plug-in"]
+        built_in = [name for name, space in plan.spaces.items() if not space.entry.is_plug_in]
         preload = cluster.Preload(
             modules=[f"methods.{name}" for name in built_in],
             threads=plan.threads_per_trial,

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from search_spaces.catalog import all_methods
+from sweep.common.catalog import find_method
 from sweep.planning.options import LaunchOptions
 
 # Small networks leave a GPU mostly idle, but each process costs it about half a gigabyte.
@@ -91,10 +91,10 @@ class Needs:
         self._options, self._trains_on_images = options, trains_on_images
 
     def can_use_gpu(self, method: str) -> bool:
-        return all_methods()[method].uses_gpu and self._options.gpus_per_trial != 0
+        return find_method(method, self._options.plugin).uses_gpu and self._options.gpus_per_trial != 0
 
     def _workers(self, method: str) -> int:
-        return self._options.workers_per_trial if all_methods()[method].shardable else 1
+        return self._options.workers_per_trial if find_method(method, self._options.plugin).shardable else 1
 
     def _gpu_node_ids(self, nodes: list[Node]) -> tuple[str, ...]:
         one_gpu = Request(self._options.cpus_per_trial, 1)

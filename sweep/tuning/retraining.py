@@ -7,7 +7,6 @@ from typing import Any
 from methods.core.plan import Outcome
 from methods.core.rows import TrialData
 from search_spaces.likelihoods import LikelihoodConfig
-from sweep.common.catalog import find_method
 from sweep.common.files import move_files
 from sweep.common.own_files import REFIT, SCORE_FILES
 from sweep.data.refit import for_refit
@@ -73,7 +72,7 @@ class Refit(_Retraining):
     def _with_suitable_likelihood(self, job: Job) -> Job:
         """The refit's rows may hold a target, such as a first 0, that the chosen one gives no chance."""
         dataset = self._plan.dataset
-        config = find_method(job.method).config(**job.config)
+        config = self._plan.entry_of(job.method).config(**job.config)
         if not isinstance(config, LikelihoodConfig):
             return job
         suitable = config.suitable_likelihoods(dataset.target_scale, dataset.train.y_std is not None)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from methods.core.plan import Outcome, TrialPlan
-from search_spaces.catalog import all_methods
+from sweep.common.catalog import stored_method
 from sweep.common.plugins import Plugin
 from sweep.common.shadowing import hidden_library
 from sweep.common.signals import hear_sigterm
@@ -101,7 +101,8 @@ def run_job(
     for plugin in work["plugins"]:
         Plugin(**plugin).load()
     name, jobs = work["method"], work["jobs"]
-    method = method_class(name)
+    entry = stored_method(name, work["is_plug_in"])
+    method = method_class(entry)
     reset_worker(TrialPlan(**jobs[0]["plan"]))
     node, gpus = ray.get_runtime_context().get_node_id(), ray.get_gpu_ids()
     device, device_name = torch.device("cpu"), "cpu"
@@ -127,7 +128,7 @@ def run_job(
             return NoticeBoard(work["board"]).read(job["origin"] or name) or plan.pruning_thresholds
 
         checkpoints = Checkpoints(work["checkpoint_seconds"], write, ray.get(last) if last else None)
-        hyperparameters = all_methods()[name].config(**job["config"])
+        hyperparameters = entry.config(**job["config"])
         return Trial(hyperparameters, plan, checkpoints, latest_thresholds if job["prunable"] else None)
 
     rows = ray.get(data)

@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 
 import sweep
+from sweep.common.catalog import was_plug_in_of_format_1
 from sweep.models.saved_model import SavedModel
 from sweep.planning.options import LaunchOptions
 from sweep.planning.plan import draft_plan
@@ -64,8 +65,10 @@ def stored(request, workdir):
 
 
 def test_the_archives_hold_all_33_released_methods():
-    assert {path.name.removesuffix(".tar.xz") for path in STORED.iterdir()} == METHODS.keys()
-    assert len({name for names in METHODS.values() for name in names.split()} - {"stack"}) == 33
+    assert {path.name.removesuffix(".tar.xz") for path in STORED.iterdir()} == {*METHODS, "format-1-plug-in"}
+    released = {name for names in METHODS.values() for name in names.split()}
+    assert len(released - {"stack"}) == 33
+    assert not any(map(was_plug_in_of_format_1, released))
 
 
 def test_every_stored_model_predicts_its_test_rows_as_it_did(stored):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from methods.core.metrics import as_loss
-from search_spaces.catalog import all_methods
+from search_spaces.catalog import entry_of
 from search_spaces.space import OURS
 from sweep.results.ledger import STACK, Ledger, MethodRecord, Trial
 from sweep.views.html.blocks import Gauge, Group, Panel, Section, Table, small_multiples
@@ -109,7 +109,7 @@ def _hyperparameters(name: str, ledger: Ledger, is_open: bool) -> Group:
     record, metric = ledger.methods[name], ledger.metric
     assert record.best is not None
     # A plug-in's method is not in the catalog when `report` runs.
-    entry = all_methods().get(ledger.method_of(name))
+    entry = entry_of(ledger.method_of(name), record.is_plug_in)
     documented = entry.config.hyperparameters() if entry else {}
     published = [key for key, item in documented.items() if item.source != OURS]
     # One dot shows no trend.

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from sweep.common.catalog import hiding_notices
 from sweep.common.own_files import LEDGER
 from sweep.common.uris import redact
 from sweep.data.dataset import Dataset
@@ -90,6 +91,8 @@ def show_plan(plan: Plan, folder: Path, screen: Screen) -> None:
     if plan.recipe:
         calibrated = ", and the stack is calibrated" if options.calibrate == "auto" else ""
         write(f"  auto chose these for the data's size. Their best models are stacked{calibrated}.")
+    for notice in hiding_notices(map(plan.entry_of, plan.labels)):
+        write(f"  {notice}")
     for name, reason in plan.skipped.items():
         write(f"  Skipping {name}: {reason}.")
     for name, space in plan.spaces.items():

@@ -1,3 +1,4 @@
+import importlib
 import json
 import sys
 from pathlib import Path
@@ -7,10 +8,10 @@ import pandas as pd
 import pytest
 
 import sweep
+from methods import mdn as built_in
 from methods.core import embedding
-from methods.core.testing import MethodContract
+from methods.core.testing import MethodContract, method_class
 from search_spaces import backbones, catalog
-from sweep.common.plugins import load_plugins
 
 EXAMPLE = Path(__file__).parents[3] / "docs/examples/mdn.py"
 
@@ -20,9 +21,11 @@ def example():
     catalog.all_methods()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(catalog, "_entries", dict(catalog._entries))
-        load_plugins([str(EXAMPLE)])
+        patch.setattr(built_in, "trainable", built_in.trainable)
+        patch.syspath_prepend(EXAMPLE.parent)
+        importlib.import_module("mdn")
         yield
-    del sys.modules["uqsweep_plugin_mdn"]
+    del sys.modules["mdn"]
 
 
 class TestMdn(MethodContract):
@@ -45,12 +48,18 @@ def test_a_plug_ins_method_backbone_and_data_join_a_sweep(inline_sweep, without_
     )
 
 
+def test_an_imported_plug_in_has_the_trainable_of_its_name_and_the_built_in_keeps_its_class():
+    assert built_in.trainable.method_class is sys.modules["mdn"].Mdn
+    assert method_class(catalog.entry_of("mdn", is_plug_in=False)) is built_in.Mdn
+
+
 def test_a_plug_in_with_a_term_for_each_row_takes_weights():
     rng = np.random.default_rng(0)
     is_heavy = np.arange(300) % 2
     table = pd.DataFrame({"x": rng.normal(size=300), "y": is_heavy + rng.normal(0, 0.1, 300)})
     flags = {"target": "y", "weight": "w", "epochs": 15, "folds": 1, "calibrate": "none"}
-    model = sweep.fit("mdn", table.assign(w=1 + 8 * is_heavy), **flags)
+    with pytest.warns(UserWarning, match="mdn is the plug-in's"):
+        model = sweep.fit("mdn", table.assign(w=1 + 8 * is_heavy), **flags)
     assert model.predict(table)["mean"].mean() == pytest.approx(0.9, abs=0.1)
 
 
@@ -60,7 +69,7 @@ def test_a_plug_in_with_a_term_for_each_row_takes_weights():
         (None, "neither a file nor a module"),
         ("x = 1\n1 / 0", "failed at line 2: ZeroDivisionError"),
         ("def f(:", "SyntaxError"),
-        ("from methods import toolkit as uq\nuq.register_method('mve', uq.Config)", "'mve' is taken"),
+        ("from methods import toolkit as uq\nuq.register_method('all', uq.Config)", "'all' is taken"),
         ("from methods import toolkit as uq\nuq.register_method('../x', uq.Config)", "lower-case letters"),
     ],
 )
@@ -81,7 +90,7 @@ def test_load_data_knows_a_registered_set_and_a_failing_loader_is_one_message():
 
 def test_a_forgotten_plug_in_is_named(inline_sweep, without_report, monkeypatch):
     inline_sweep(method="mdn,mve", set="mve.backbone=wide", plugin=EXAMPLE, trials=1, epochs=1)
-    monkeypatch.delitem(catalog._entries, "mdn")
+    monkeypatch.delitem(catalog._entries, ("mdn", True))
     with pytest.raises(sweep.InputError, match="--plugin"):
         inline_sweep(method="linear", trials=1, epochs=1, stack=True)
     monkeypatch.delitem(embedding.plug_ins, "wide")
