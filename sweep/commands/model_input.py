@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from sweep.common.plugins import load_plugins
 from sweep.tables.options import ReadOptions, RowsToPredict
 
 if TYPE_CHECKING:
@@ -14,6 +13,7 @@ def model_and_table(
     folder: str, method: str | None, plugin: list[str] | None, data: str, reading: ReadOptions | None
 ) -> tuple["SavedModel", "Table"]:
     """The table is read as `launch` reads one, so a last row of totals is no row."""
+    from sweep.common.plugins import load_plugins
     from sweep.data.sources import read_source
     from sweep.results.loading import read_model
 

@@ -9,7 +9,6 @@ from sweep.commands.shared_flags import MethodName, ModelPlugins, OutputFile, Re
 from sweep.common.files import is_standard_output
 from sweep.common.flags import INPUT_NOISE, MAIN, RESULTS, flag
 from sweep.common.own_files import output_file
-from sweep.common.plugins import load_plugins
 from sweep.tables.options import ReadOptions, RowsToPredict
 
 if TYPE_CHECKING:
@@ -52,6 +51,7 @@ def predict(
         propagation: The rule that carries that noise through: monte_carlo (the default), taylor1, taylor2,
             moment_matching, gauss_hermite or unscented.
     """
+    from sweep.common.plugins import load_plugins
     from sweep.data.sources import read_source, stream_source
     from sweep.models.adapting import read_adaptation
     from sweep.models.request import PredictionRequest, side_by_side

@@ -10,7 +10,7 @@ from search_spaces.space import Config, Shape
 
 _NAMES_BY_LIMIT = {
     1_000: "depth hidden_layers ensemble_size members chains rounds power_iterations bins latent_size",
-    5_000: "train_samples test_samples latent_samples input_samples snapshots rank cycles",
+    5_000: "train_samples test_samples test_components latent_samples input_samples snapshots rank cycles",
     100_000: "width feature_size hidden_size steps leapfrog_steps",
     10_000_000: "trees max_epochs max_steps",
     50_000_000: "batch_size leaf_rows",
