@@ -23,7 +23,6 @@ nav:
       - Your data: data.md
       - The target: targets.md
       - Images: images.md
-      - Backbones: backbones.md
       - Uncertain inputs: uncertain-inputs.md
   - Find a model:
       - Choosing a method: methods/README.md
@@ -37,8 +36,6 @@ nav:
       - Clusters and deploying: cluster.md
   - Look up:
       - Results: results.md
-      - Performance: performance.md
-      - Quality: benchmarks.md
       - Limits: limits.md
       - Commands: reference/commands.md
       - Python API: reference/python.md
