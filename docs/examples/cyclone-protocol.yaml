@@ -26,10 +26,14 @@ set:
   backbone: resnet18
   augment: true
   batch_size: 128
-  # For the paper's own loss of der, add --set der.loss=appendix.
   # These two are our choice.
   pretrained: true
   lr: 0.001
+
+# The paper's forms of these methods. Unlike a pin, a range may name a method that --method leaves out.
+space:
+  der: {loss: [appendix]}
+  deep_ensemble_gmm: {member_weights: [independent]}
 
 # Our choice too: each method's defaults, for at most this many epochs. More --trials tune them.
 trials: 1
