@@ -1,6 +1,7 @@
 """A method by the name that a user typed, or that a folder stored."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from search_spaces.catalog import Entry, all_methods, entry_of
 from sweep.common.errors import InputError, suggest
@@ -13,6 +14,17 @@ _BUILT_INTO_FORMAT_1 = """
     due dvi expected_kernel_gp flow gp gplvm heteroscedastic_gp hmc kl_kernel_gp laplace latent_covariate_gp
     linear mc_dropout mc_dropout_gmm mve ncp nigp qr stack subspace svgp swag
 """
+# By method: the hyperparameters that format 1 lacked, and whose defaults are not what it did.
+_IMPLIED_BY_FORMAT_1: dict[str, dict[str, Any]] = {
+    "der": {"loss": "appendix"},
+    "hmc": {"linear_path": False},
+    **{name: {"test_components": None} for name in ("deep_gp", "gplvm", "latent_covariate_gp", "ncp")},
+}
+
+
+def config_of_format_1(name: str, config: dict[str, Any]) -> dict[str, Any]:
+    """The stored configuration of a trial or a model, so that today it trains and predicts as it did."""
+    return config | _IMPLIED_BY_FORMAT_1.get(name, {})
 
 
 def was_plug_in_of_format_1(name: str) -> bool:

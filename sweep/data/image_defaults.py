@@ -49,13 +49,17 @@ def with_sequences(
     """Earlier frames, if the training rows of each group are a sequence whose target changes slowly."""
     if options.frames or not (options.frozen_backbone and options.group and table.has(options.group)):
         return options
+    # Rows with no group are in no sequence.
+    train = train[table.labels(options.group)[train] != ""]
     groups, images = table.labels(options.group)[train], str(options.image_column)
     stated = options.frame_order or options.time
     order = stated or next((name for name in features if _counts_frames(table, name, train, groups)), images)
     if not table.has(order):
         return options
     rows = pd.DataFrame({"time": frame_times(table, images, order)[train], "group": groups})
-    rows = rows.assign(y=table.numbers(str(options.target))[train]).dropna().sort_values("time")
+    rows = rows.assign(y=table.numbers(str(options.target))[train]).dropna()
+    # A file that stands in several rows would make any target look steady.
+    rows = rows.drop_duplicates(["group", "time"]).sort_values("time")
     # Files that were numbered by their labels would show each row its neighbours' labels.
     if not options.frame_order and (not _persists(rows) or (not stated and _is_sorted(rows))):
         return options

@@ -18,7 +18,7 @@ from search_spaces.catalog import Entry
 from search_spaces.propagation import Rule
 from search_spaces.space import Shape
 from search_spaces.target import TargetScale
-from sweep.common.catalog import stored_method, was_plug_in_of_format_1
+from sweep.common.catalog import config_of_format_1, stored_method, was_plug_in_of_format_1
 from sweep.common.errors import InputError, first_line
 from sweep.common.files import checksum, replace_file
 from sweep.common.own_files import DESCRIPTION, WEIGHTS
@@ -28,10 +28,6 @@ from sweep.images.spec import FROZEN_FILE, Frozen
 
 FORMAT = 2
 PREDICTION_COLUMNS = ("mean", "std", "epistemic_std", "aleatoric_std", "propagated_std", "lower", "upper")
-# By method: those that format 1 lacked, and whose defaults would change what its models predict.
-_FORMAT_1_HYPERPARAMETERS = {
-    method: {"test_components": None} for method in ("deep_gp", "gplvm", "latent_covariate_gp", "ncp")
-}
 
 State = dict[str, Any]
 
@@ -204,7 +200,7 @@ class SavedModel(BaseModel):
             # Format 2 only added keys. But for those set here, their defaults are what format 1 meant.
             model = cls.model_validate(description | {"format": FORMAT})
             for part in model.parts if description["format"] == 1 else []:
-                part.config |= _FORMAT_1_HYPERPARAMETERS.get(part.method, {})
+                part.config = config_of_format_1(part.method, part.config)
                 part.is_plug_in = was_plug_in_of_format_1(part.method)
             for name in (WEIGHTS, FROZEN_FILE):
                 if name in model.checksums and checksum(folder / name) != model.checksums[name]:

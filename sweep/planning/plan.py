@@ -51,6 +51,8 @@ class Plan:
     as_given: LaunchOptions
     # In a study: the method behind each label.
     labels: dict[str, str] = field(default_factory=dict)
+    # Whether auto decided what is frozen, if anything. That depends on the weights that could be had.
+    chose_backbone: bool = False
     _redrafted: dict[str, "Plan"] = field(default_factory=dict, compare=False, repr=False)
 
     def method_of(self, name: str) -> str:
@@ -277,7 +279,9 @@ def draft_plan(
         epochs=options.epochs or default_epochs(len(dataset.train), images=bool(dataset.image)),
         address=None if address == "local" else address,
         tracking_uri=tracking_uri,
-        defaults=defaults or {},
+        # The backbone is no default of the ledger's: `sweep.results.folder.defaults_of` adds it.
+        defaults={name: value for name, value in (defaults or {}).items() if name != "frozen_backbone"},
         as_given=as_given,
         labels={name: space.entry.name for name, space in spaces.items()},
+        chose_backbone=chooses_image_flags and bool(dataset.image_set) and as_given.frozen_backbone is None,
     )

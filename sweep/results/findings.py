@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 from search_spaces.catalog import all_methods
+from sweep.common.errors import listed
 from sweep.common.own_files import REFIT
 from sweep.results.convergence import R_HAT_LIMIT, r_hat_text
-from sweep.results.ledger import Ledger
+from sweep.results.ledger import FORMAT, STACK, Ledger
 
 _FEW_TEST_ROWS = 100
 _FEW_TEST_GROUPS = 20
@@ -34,6 +35,9 @@ def _edges(ledger: Ledger, name: str) -> list[str]:
     record = ledger.methods[name]
     # Trial 0 was set, not found. auto's ranges are narrow on purpose.
     if record.best is None or record.best.number == 0 or ledger.launch.get("auto"):
+        return []
+    # The stored ranges are the earlier release's.
+    if record.spans_releases and record.best.format == ledger.format:
         return []
     found = []
     for key, value in record.best.config.items():
@@ -141,9 +145,22 @@ def _unconverged(summary: dict[str, Any]) -> list[str]:
     ]
 
 
+def _across_releases(ledger: Ledger) -> list[str]:
+    """Some methods train in another way now, so an earlier trial need not speak for today's method."""
+    formats = {name: {trial.format for trial in ledger.methods[name].finished} for name in ledger.ranking()}
+    formats.pop(STACK, None)
+    earlier = [name for name, found in formats.items() if min(found) < FORMAT]
+    if not (earlier and any(FORMAT in found for found in formats.values())):
+        return []
+    return [
+        f"An earlier release trained trials of {listed(earlier)}. Their ranks and tuning gains may owe "
+        "something to changes in the methods since, which a new --out would rule out."
+    ]
+
+
 def warnings(ledger: Ledger, summary: dict[str, Any]) -> list[str]:
     found = _refit_warnings(ledger, summary) + _under_coverage(summary, ledger.settings)
-    found += _unconverged(summary)
+    found += _unconverged(summary) + _across_releases(ledger)
     leakage_warnings = ledger.launch.get("suspicions", [])
     found += [*leakage_warnings, *_conformal_guarantee(ledger.settings)]
     rows, groups = summary["data"]["splits"]["test"], ledger.launch.get("test_groups", math.inf)

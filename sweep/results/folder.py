@@ -24,10 +24,15 @@ from sweep.results.ledger import STACK, Ledger
 from sweep.results.ownership import claim, file_in_the_way
 from sweep.results.ray_job import carry_over, lasting, link_from_job, name_in_job
 
+# auto fills these in where they are absent, so a message shows the value that turns each off.
+_OFF = {"frames": 1, "frozen-backbone": ""}
+
 
 def _differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     def shown(side: dict[str, Any], flag: str) -> str:
         # A flag that one side lacks was not given there, so folders outlive the arrival of new flags.
+        if flag in _OFF:
+            return json.dumps(side.get(flag) or _OFF[flag])
         is_pin, value = flag.startswith("set "), side.get(flag)
         given = flag in side if is_pin else value not in (None, [], "") and value is not False
         return json.dumps(value, ensure_ascii=False) if given else "not given"
@@ -61,10 +66,19 @@ def _namesakes(ledger: Ledger, plan: Plan) -> list[str]:
     return changes
 
 
+def defaults_of(ledger: Ledger, plan: Plan) -> dict[str, Any]:
+    """What the plan takes over from this ledger. auto keeps its backbone, whichever could be had today."""
+    backbone = ledger.settings.get("frozen-backbone")
+    both_chose = plan.chose_backbone and ledger.launch.get("chose_backbone")
+    if both_chose and backbone != plan.dataset.options.frozen_backbone:
+        return ledger.defaults | {"frozen_backbone": backbone or ""}
+    return ledger.defaults
+
+
 def other_settings(ledger: Ledger, plan: Plan) -> list[str]:
     """What keeps the plan from continuing this ledger."""
     try:
-        plan = plan.under(ledger.defaults)
+        plan = plan.under(defaults_of(ledger, plan))
     except InputError as error:
         return [f"under its defaults, the command is refused: {str(error).rstrip('.')}"]
     differences = _differences(_stored_settings(ledger, plan), plan.settings()) + _namesakes(ledger, plan)
@@ -79,7 +93,8 @@ def defaults_in(folder: Path, plan: Plan) -> dict[str, Any]:
     if not (folder / LEDGER).exists():
         return {}
     ledger = Ledger.read(folder)
-    return ledger.defaults if ledger.defaults and not other_settings(ledger, plan) else {}
+    defaults = defaults_of(ledger, plan)
+    return defaults if defaults and not other_settings(ledger, plan) else {}
 
 
 def conflict_in(folder: Path, plan: Plan) -> str | None:
@@ -217,6 +232,8 @@ def open_ledger(folder: Path, plan: Plan) -> Iterator[Ledger]:
             "test_groups": len(set(plan.dataset.held_out["test"].resampling_groups)),
             "owns": claim(ledger, plan),
         }
+        if plan.chose_backbone or (ledger.has_results and ledger.launch.get("chose_backbone")):
+            launch["chose_backbone"] = True
         if launch != ledger.launch:
             ledger.append("launch", **launch)
         with contextlib.closing(ledger):

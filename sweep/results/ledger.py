@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from methods.core.metrics import as_loss
-from sweep.common.catalog import was_plug_in_of_format_1
+from search_spaces.catalog import entry_of
+from sweep.common.catalog import config_of_format_1, was_plug_in_of_format_1
 from sweep.common.errors import InputError
 from sweep.common.own_files import LEDGER, REFIT
 from sweep.common.uris import redact
@@ -59,6 +60,8 @@ class Trial:
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
     checkpoints: dict[str, float] = field(default_factory=dict)
     run_id: str | None = None
+    # The ledger's, when the trial began.
+    format: int = FORMAT
 
     def loss(self, metric: str) -> float:
         value = self.val[metric]
@@ -90,6 +93,10 @@ class MethodRecord:
     @property
     def is_scored(self) -> bool:
         return self.best is not None and self.scored_trial == self.best.number
+
+    @property
+    def spans_releases(self) -> bool:
+        return len({trial.format for trial in self.finished}) > 1
 
     @property
     def seconds(self) -> float:
@@ -198,6 +205,10 @@ class Ledger:
         """The method behind a study's label. Any other name is the method's own."""
         return self.methods[name].settings.get(f"method {name}", name)
 
+    def hides_built_in(self, name: str) -> bool:
+        """Whether a plug-in made this method's results, under a built-in's name."""
+        return self.methods[name].is_plug_in and entry_of(self.method_of(name), is_plug_in=False) is not None
+
     def best_of(self, method: str) -> Trial:
         """Of a method that has a model."""
         best = self.methods[method].best
@@ -265,7 +276,8 @@ class Ledger:
             return
         record, number = self.methods[name], fields.pop("trial")
         if event == "start":
-            record.trials[number] = Trial(name, number, fields["seed"], fields["config"], moment)
+            config = config_of_format_1(name, fields["config"]) if self.format == 1 else fields["config"]
+            record.trials[number] = Trial(name, number, fields["seed"], config, moment, format=self.format)
         elif event == "finish":
             trial = record.trials[number]
             vars(trial).update(fields, ended=moment)
@@ -281,6 +293,7 @@ class Ledger:
             )
         elif event == "rebuilt":
             record.scored_trial, record.importance = None, None
+            record.trials[number].val = fields.get("val", record.trials[number].val)
         elif event == "drivers":
             record.importance, record.importance_by = fields["drivers"], fields.get("by", "permutation")
         elif event == "retrained":

@@ -21,7 +21,14 @@ from sweep.common.files import replace_file
 from sweep.common.own_files import LEDGER
 from sweep.common.storage import absolute, cause_of, displayed
 from sweep.planning.plan import Plan
-from sweep.results.folder import check_writable, default_name, load_methods, locked, other_settings
+from sweep.results.folder import (
+    check_writable,
+    default_name,
+    defaults_of,
+    load_methods,
+    locked,
+    other_settings,
+)
 from sweep.results.ledger import Ledger
 from sweep.results.snapshot import Version, parsed, snapshot, versions, whole_lines
 from sweep.results.stored_copy import StoredCopy
@@ -123,7 +130,7 @@ class Mirror:
     def stored_defaults(self) -> dict[str, Any]:
         """Those of the sweep in the copy."""
         with self._refusing("read"), tempfile.TemporaryDirectory(prefix="uqsweep-") as scratch:
-            return parsed(self._copy.ledger_lines(), Path(scratch)).defaults
+            return defaults_of(parsed(self._copy.ledger_lines(), Path(scratch)), self._plan)
 
     def prepare(self) -> None:
         """Refuse a store that takes no files, and bring the folder up to a copy that is ahead of it."""

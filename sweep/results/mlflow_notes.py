@@ -65,7 +65,9 @@ def standing(summary: dict[str, Any], name: str, rank: int) -> str:
         if (best["test"] or {}).get(key) is not None
     ]
     place = "is the winner" if rank == 1 else f"ranks {rank}"
-    return f"**{as_text(name)} {place}** of {ranked}: {', '.join(scores)}."
+    is_namesake = summary["methods"][name].get("hides_built_in")
+    whose = " It is a plug-in's method, and not the built-in one of that name." if is_namesake else ""
+    return f"**{as_text(name)} {place}** of {ranked}: {', '.join(scores)}.{whose}"
 
 
 def verdict(summary: dict[str, Any]) -> str:

@@ -82,6 +82,8 @@ def _method_summary(ledger: Ledger, name: str) -> dict[str, Any]:
     counts = {state: sum(trial.state == state for trial in record.finished) for state in STATES}
     found: dict[str, Any] = {"trials": counts, "seconds": round(record.seconds, 3)}
     found |= {"best": None, "versus_best": None}
+    if ledger.hides_built_in(name):
+        found["hides_built_in"] = True
     best = record.best
     if best is None:
         return found
@@ -242,6 +244,7 @@ def standings(summary: dict[str, Any]) -> dict[str, dict[str, Any]]:
         | {f"versus_best_{key}": value for key, value in (method["versus_best"] or {}).items()}
         | {f"coverage_{key}": value for key, value in (method["best"].get("coverage_interval") or {}).items()}
         | method["best"].get("convergence", {})
+        | ({"hides_built_in": True} if method.get("hides_built_in") else {})
         for rank, (name, method) in enumerate(ranked_methods(summary).items(), start=1)
     }
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from methods.core.plan import Outcome
 from sweep.planning.plan import Plan
-from sweep.results.ledger import Ledger
+from sweep.results.ledger import FORMAT, Ledger
 from sweep.tuning.fixed_jobs import FixedJobs
 from sweep.tuning.jobs import Job, saved_model
 
@@ -25,5 +25,8 @@ class Rebuilding(FixedJobs):
         if not outcome.models:
             self._say(f"{job} failed this time: {outcome.error}")
             return
-        self._ledger.append("rebuilt", method=job.method, trial=job.number)
+        # An earlier release's trial may train to another model, which must not be ranked by the lost one.
+        is_another = self._ledger.best_of(job.method).format < FORMAT
+        scores = {"val": outcome.val} if is_another else {}
+        self._ledger.append("rebuilt", method=job.method, trial=job.number, **scores)
         saved_model(self._plan, job, outcome).write(self._ledger.folder / job.method / "model")

@@ -117,6 +117,7 @@ class MethodSearch:
         self._space, self._shape, self._metrics, self._seed = space, shape, metrics, seed
         distributions = {name: _distribution(search) for name, search in space.searches.items()}
         self._distributions = {name: item for name, item in distributions.items() if not item.single()}
+        self._documented_defaults = space.entry.config().model_dump()
         self._begin_study([])
         self._best_config, self._best_loss = space.first_trial(), np.inf
         self._checkpoint_scores: dict[str, list[float]] = {}
@@ -244,7 +245,9 @@ class MethodSearch:
                 "state": TrialState.PRUNED,
                 "intermediate_values": reached if len(self._metrics) == 1 else {},
             }
-        params = {name: trial.config.get(name) for name in self._distributions}
+        # An earlier release's trial lacks the hyperparameters that came since, and had their defaults.
+        config = self._documented_defaults | trial.config
+        params = {name: config[name] for name in self._distributions}
         # A trial from a release with other ranges still counts, but cannot guide the search.
         with contextlib.suppress(ValueError):
             seen = optuna.trial.create_trial(params=params, distributions=self._distributions, **result)

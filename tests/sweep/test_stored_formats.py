@@ -132,6 +132,28 @@ def test_a_stored_sweep_is_extended_on_its_own_split(stored, inline_sweep, witho
         assert now["methods"][other]["best"]["test"] == stored.summary["methods"][other]["best"]["test"]
 
 
+@pytest.mark.parametrize(
+    ("stored", "method", "implied"),
+    [
+        ("format-1-folds", "der", {"loss": "appendix"}),
+        ("format-1-input-errors", "hmc", {"linear_path": False}),
+    ],
+    indirect=["stored"],
+)
+def test_a_lost_model_is_rebuilt_in_its_old_form_and_ranked_by_its_own_score(
+    stored, method, implied, inline_sweep, without_report, monkeypatch
+):
+    monkeypatch.setattr("sweep.results.tracker.Tracker._deliver", lambda tracker, last_round: None)
+    shutil.rmtree(f"out/{method}/model")
+    pins = [pin for pin in stored.flags.get("set", []) if pin.startswith("linear.")]
+    flags = {"folds": None} | stored.flags | {"method": "linear", "set": pins, "trials": 3}
+    summary = inline_sweep(**flags | {"refit": False, "repeats": None}).summary
+    assert implied.items() <= SavedModel.read(Path("out", method, "model")).parts[0].config.items()
+    ranked_by = Ledger.read(Path("out")).best_of(method).val["crps"]
+    assert ranked_by == pytest.approx(summary["methods"][method]["best"]["val"]["crps"], rel=1e-4)
+    assert any("An earlier release trained" in warning for warning in summary["warnings"])
+
+
 def files_in(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 

@@ -102,10 +102,15 @@ def leaderboard(summary: dict[str, Any]) -> Section | None:
         "Tuning gain is the validation gain over the untuned defaults. "
         "Cost is the time of all the method's trials."
     )
+    namesakes = "".join(
+        f" {name} is a plug-in's method, and not the built-in one of that name."
+        for name, method in methods.items()
+        if method.get("hides_built_in")
+    )
     return Section(
         "Leaderboard",
         f"Methods are ranked by validation {title} ({'higher' if metric == 'r2' else 'lower'} is better), "
-        "and the upright line is the winner, or 90%.",
+        f"and the upright line is the winner, or 90%.{namesakes}",
         [
             Group(Table(header, rows, prose=(2, 3), highlight=winner), note=note),
             *_every_metric(methods, "test", "test rows"),

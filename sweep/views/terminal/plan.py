@@ -80,6 +80,8 @@ def show_plan(plan: Plan, folder: Path, screen: Screen) -> None:
             else "Every trial trains on them; --frozen-backbone resnet18 is far quicker"
         )
         write(f"  Images: {image.column!r}, at {image.size} pixels in {image.bands} band(s){frames}. {use}.")
+        if plan.chose_backbone and options.frozen_backbone is not None:
+            write("  That is what auto chose when this sweep began. With a new --out it chooses again.")
         if split := data["images"]["split"]:
             write(f"  NASA's set, {split}.")
     for note in dataset.notes:

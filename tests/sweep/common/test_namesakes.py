@@ -91,6 +91,17 @@ def test_the_plan_and_spaces_give_notice(cli):
         assert "is the plug-in's" not in "".join(cli(*command)[1:])
 
 
+def test_the_report_and_mlflow_mark_it(inline_sweep):
+    from mlflow import MlflowClient
+
+    inline_sweep(method="linear,mve", plugin="mine.py", trials=1, epochs=1)
+    assert Path("out/report.html").read_text().count("not the built-in one") == 1
+    client = MlflowClient("sqlite:///mlflow.db")
+    runs = client.search_runs([item.experiment_id for item in client.search_experiments()])
+    [tags] = [run.data.tags for run in runs if "hides_built_in" in run.data.tags]
+    assert (tags["parent_of"], "not the built-in one" in tags["mlflow.note.content"]) == ("linear", True)
+
+
 def test_auto_and_the_portfolio_impose_nothing_on_a_plug_in():
     Path("trees.py").write_text(SHIFTED.format(name="boosting", shift=1))
     options = LaunchOptions.from_keywords({"data": "table.csv", "target": "y", "plugin": "trees.py"})

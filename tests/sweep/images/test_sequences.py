@@ -72,6 +72,7 @@ def test_auto_finds_the_order_of_frames(sequences):
         (sequences.assign(size=step % 3, hour=step), {}, "hour"),
         (sequences.assign(hour=step), {"features": "image"}, "image"),
         (shuffled, {}, "day"),
+        (sequences.assign(storm=sequences.storm.where(sequences.index % 9 > 0)), {}, "image"),
         (shuffled.drop(columns="day"), {}, "image"),
         (shuffled, {"frame_order": "hour"}, "hour"),
     ]:
@@ -84,6 +85,7 @@ def test_auto_sees_no_sequence_where_there_is_none(sequences):
     assert image_of(sequences.assign(wind=unrelated)).frames == 1
     assert image_of(sequences.assign(wind=np.sort(unrelated))).frames == 1
     assert image_of(sequences.assign(wind=sequences.index // 16 % 4 + 0.5)).frames == 1
+    assert image_of(sequences.assign(wind=unrelated).loc[sequences.index.repeat(8)]).frames == 1
     assert image_of(sequences, group=None).frames == 1
     assert image_of(sequences, frames=1).frames == 1
 
@@ -94,6 +96,33 @@ def test_auto_trains_a_trunk_if_told_to_or_without_weights(sequences, monkeypatc
     assert image_of(sequences, method="mve").frozen is None
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "nowhere")
     assert image_of(sequences).frozen is None
+
+
+@pytest.fixture
+def quick_auto(sequences, inline_sweep, without_report, monkeypatch):
+    monkeypatch.setattr("sweep.results.tracker.Tracker._deliver", lambda tracker, last_round: None)
+    flags = {"method": "auto", "data": ".", **ROLES, "image_size": 16, "trials": 1, "epochs": 1}
+    return lambda **changes: inline_sweep(**flags | changes)
+
+
+@pytest.mark.parametrize(
+    ("first", "later"), [("resnet18", "vit"), ("resnet18", "nothing"), ("nothing", "resnet18")]
+)
+def test_auto_resumes_with_its_backbone_whichever_can_be_had_later(first, later, quick_auto, monkeypatch):
+    monkeypatch.setattr("sweep.data.image_defaults._can_be_had", lambda name: name.startswith(first))
+    began = quick_auto(out=None)
+    monkeypatch.setattr("sweep.data.image_defaults._can_be_had", lambda name: name.startswith(later))
+    planned = quick_auto(out=None, dry_run=True)
+    assert (planned.folder, planned.summary["data"]) == (began.folder, began.summary["data"])
+    assert quick_auto(out=began.folder).summary["methods"] == began.summary["methods"]
+    assert quick_auto(out="new", dry_run=True).summary["data"] != began.summary["data"]
+
+
+def test_the_settings_that_a_refusal_names_let_auto_extend_a_folder(quick_auto):
+    began = quick_auto(method="linear", frozen_backbone="resnet18.a1_in1k")
+    with pytest.raises(sweep.InputError, match="--frames was 1 and is now 24"):
+        quick_auto()
+    assert quick_auto(frames=1, dry_run=True).summary["data"] == began.summary["data"]
 
 
 def test_a_row_sees_only_earlier_frames_of_its_own_group(sequences, inline_sweep, cli):
