@@ -1,4 +1,7 @@
-"""What a folder of an earlier format took for granted. It resumes that way, so that its trials compare."""
+"""What a folder of an earlier format took for granted. It resumes that way, so that its trials compare.
+
+What its methods took for granted is in `sweep.common.catalog`, since saved models need that too.
+"""
 
 from typing import Any
 
