@@ -6,7 +6,7 @@ score it. So some training rows are held out, and join the rest only for the las
 
 from dataclasses import replace
 
-from methods.core.rows import Rows, TrialData, time_blocks
+from methods.core.rows import Rows, TrialData
 from methods.core.stage import BatchStage
 from methods.core.training import Trainer
 
@@ -18,10 +18,11 @@ _LAST_EPOCHS, _LAST_PACE = 0.2, 0.3
 
 def hold_out(data: TrialData, seed: int) -> tuple[TrialData, Rows]:
     """The data without the held-out rows, and those. Groups stay together, as do neighbours in time."""
-    rows = data.train
-    if rows.groups is None and rows.times is not None:
-        rows = replace(rows, groups=time_blocks(rows.times, rows.series))
+    rows = replace(data.train, groups=data.train.dependent_sets)
     rest, held_out = rows.cut(min(_HELD_OUT_SHARE, MOST_HELD_OUT / len(rows)), seed)
+    if len(held_out) > len(rest):
+        # The cut took a group that holds most of the rows.
+        rest, held_out = held_out, rest
     return replace(data, train=rest), held_out
 
 

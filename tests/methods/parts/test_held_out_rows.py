@@ -36,3 +36,10 @@ def test_groups_and_stretches_of_time_are_held_out_whole(field):
     rest, held_out = hold_out(replace(DATA, train=rows), seed=0)
     assert (len(rest.train), len(held_out)) == (80, 20)
     assert not set(rest.train.y) & set(held_out.y)
+
+
+def test_a_group_that_holds_most_rows_always_trains():
+    rows = replace(DATA.train.take(slice(100)), groups=(np.arange(100) // 5 - 16).clip(0))
+    for seed in range(10):
+        rest, _ = hold_out(replace(DATA, train=rows), seed)
+        assert (rest.train.groups == 0).sum() == 85
