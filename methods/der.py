@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from methods.core.backbones import Network
 from methods.core.batch import Batch, Inputs
-from methods.core.label_noise import label_variance, relative_weights
+from methods.core.label_noise import label_variance
 from methods.core.loss import Loss
 from methods.core.noise import Noise
 from methods.core.predictive.student_t import StudentT, student_log_density
@@ -24,13 +24,13 @@ from methods.core.rows import TrialData
 from methods.core.training import Trainer
 from methods.parts.held_out_rows import MOST_HELD_OUT, hold_out, last_epochs, on_all_rows
 from methods.parts.likelihood_network import LikelihoodNetwork
+from methods.parts.widening import likeliest_widening
 from methods.running.trainable import make_trainable
 from search_spaces.der import DerConfig
 from search_spaces.space import Shape
 
 # Far from the data a network's outputs grow without bound, and the variance must stay finite.
 _MAX_LOG_RATIO = 7.0
-_LOG10_WIDENINGS, _WIDENINGS_TRIED = (-1, 2), 601
 
 
 class Der(LikelihoodNetwork[DerConfig]):
@@ -54,15 +54,17 @@ class Der(LikelihoodNetwork[DerConfig]):
         trainer.run(self, rest, stage)
         widening = self._likeliest_widening(trainer.batch(held_out).at_most(MOST_HELD_OUT))
         trainer.run(self, data, on_all_rows(stage, trainer))
-        self.widening.copy_(widening)
+        self.widening.fill_(widening)
 
     @torch.no_grad()
-    def _likeliest_widening(self, rows: Batch) -> Tensor:
+    def _likeliest_widening(self, rows: Batch) -> float:
         gamma, nu, beta = (value.double() for value in self.evidence(rows))
-        tried = torch.logspace(*_LOG10_WIDENINGS, _WIDENINGS_TRIED, dtype=nu.dtype, device=nu.device)
-        scale = label_variance(tried[:, None].square() * beta / nu, rows).sqrt()
-        fits = student_log_density(rows.y - gamma, scale, 2 * (nu + 1)) @ relative_weights(rows)
-        return tried.take(fits.argmax())
+
+        def labels(widening: float) -> StudentT:
+            variance = label_variance(widening**2 * beta / nu, rows)
+            return StudentT(gamma, variance / nu, variance, df=2 * (nu + 1))
+
+        return likeliest_widening(labels, self.output, rows)
 
     def evidence(self, x: Inputs) -> tuple[Tensor, Tensor, Tensor]:
         """γ, ν and β, each [rows]."""

@@ -40,7 +40,7 @@ class Mdn(LikelihoodNetwork[MdnConfig]):
         trainer.run(self, rest, stage)
         rows = trainer.batch(held_out).at_most(MOST_HELD_OUT)
         with torch.no_grad():
-            predict = partial(self.output.predictive, self.network(rows))
+            predict = partial(self.output.predictive, self.network(rows), y_std=rows.y_std)
         self.widening.fill_(likeliest_widening(predict, self.output, rows))
         trainer.run(self, data, on_all_rows(stage, trainer))
 

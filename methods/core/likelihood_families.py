@@ -109,9 +109,12 @@ class GaussianMixture(LocationScale):
         y_std = None if batch.y_std is None else batch.y_std[..., None]
         return -(log_weights - self._gaussian_nll(means, stds, batch.y[..., None], y_std)).logsumexp(-1)
 
-    def predictive(self, outputs: Tensor, widening: Tensor | float = 1.0) -> Mixture:
+    def predictive(
+        self, outputs: Tensor, widening: Tensor | float = 1.0, y_std: Tensor | None = None
+    ) -> Mixture:
         means, stds, log_weights = (part.movedim(-1, 0) for part in self._parts(outputs))
-        return Mixture(means, widening * stds, log_weights.double().softmax(0))
+        stds = widening * stds if y_std is None else (widening * stds).hypot(y_std)
+        return Mixture(means, stds, log_weights.double().softmax(0))
 
     def mixture(self, outputs: Tensor) -> PooledMixtures:
         means, stds, log_weights = (part.movedim(-1, 1) for part in self._parts(outputs))

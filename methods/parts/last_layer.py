@@ -16,6 +16,7 @@ from methods.core.loss import Loss
 from methods.core.method import BatchMethod
 from methods.core.noise import Noise
 from methods.core.predictive.base import Predictive
+from methods.core.predictive.labels import roughly_with_label_error
 from methods.core.predictive.normal import Normal
 from methods.core.rows import TrialData
 from methods.core.stage import BatchStage
@@ -105,7 +106,11 @@ class BayesianLastLayer(BatchMethod[ConfigT]):
         self.find_posterior(Batch.to_train_on(rest.train, trainer.device))
         rows = trainer.batch(held_out).at_most(MOST_HELD_OUT)
         with torch.no_grad():
-            self.widening.fill_(likeliest_widening(self._predictor(rows), self.output, rows))
+            predict = self._predictor(rows)
+        widening = likeliest_widening(
+            lambda factor: roughly_with_label_error(predict(factor), rows.y_std), self.output, rows
+        )
+        self.widening.fill_(widening)
         trainer.run(self, data, on_all_rows(stage, trainer))
         self.find_posterior(Batch.to_train_on(data.train, trainer.device))
 

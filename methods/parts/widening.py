@@ -11,7 +11,6 @@ from methods.core.batch import Batch
 from methods.core.label_noise import relative_weights
 from methods.core.likelihood import Likelihood, LocationScale
 from methods.core.predictive.base import Predictive
-from methods.core.predictive.labels import roughly_with_label_error
 
 _LOG_WIDENINGS = (math.log(0.5), math.log(30))
 _LEAST_CHANCE = 1e-12
@@ -19,7 +18,10 @@ _LEAST_CHANCE = 1e-12
 
 @torch.no_grad()
 def likeliest_widening(predict: Callable[[float], Predictive], output: Likelihood, rows: Batch) -> float:
-    """`predict(factor)` describes the `rows`. Those at a bound of `output` count as any value beyond it."""
+    """`predict(factor)` describes the labels of the `rows`, with their known errors.
+
+    Those at a bound of `output` count as any value beyond it.
+    """
     weight, y = relative_weights(rows), rows.y.double()
     edges = output.edges if isinstance(output, LocationScale) else []
 
@@ -32,7 +34,6 @@ def likeliest_widening(predict: Callable[[float], Predictive], output: Likelihoo
         return terms
 
     def cost(log_widening: float) -> float:
-        predictive = roughly_with_label_error(predict(math.exp(log_widening)), rows.y_std)
-        return -float(weight @ log_likelihoods(predictive))
+        return -float(weight @ log_likelihoods(predict(math.exp(log_widening))))
 
     return math.exp(minimize_scalar(cost, bounds=_LOG_WIDENINGS).x)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -40,3 +42,13 @@ def test_two_modes_are_found_with_their_weights():
     truth = 0.3 * stats.norm.pdf(y, -1 - 0.3 * x, noise) + 0.7 * stats.norm.pdf(y, 1 + 0.3 * x, noise)
     # One Gaussian would be 1.2 worse.
     assert fitted.score(x, y)["nll"] < -np.log(truth).mean() + 0.1
+
+
+def test_with_label_errors_each_mode_gets_the_true_noise():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1.7, 1.7, 1000)
+    data = as_trial_data(x, rng.choice([-1, 1], len(x), p=[0.2, 0.8]) + rng.normal(0, 0.05, len(x)))
+    rows = replace(data.train, y_std=np.full(len(data.train), 0.03 / data.target_scale.std))
+    mdn = fit_method("mdn", replace(data, train=rows), 60, components=2).method
+    stds = mdn.predict(torch.tensor(data.val.x).double()).stds.detach().numpy() * data.target_scale.std
+    np.testing.assert_allclose(np.median(stds, 1), np.sqrt(0.05**2 - 0.03**2), rtol=0.3)

@@ -88,6 +88,6 @@ def test_the_widening_is_the_true_noise_over_the_networks(is_censored):
     y = mean + 0.5 * noise
     rows = Batch(mean[:, None], y.relu() if is_censored else y, y_std=torch.full_like(y, 0.3))
     widening = likeliest_widening(
-        lambda by: Normal(mean, aleatoric=torch.tensor(0.2 * by) ** 2), output, rows
+        lambda by: Normal(mean, aleatoric=(0.2 * by) ** 2 + rows.y_std**2), output, rows
     )
     assert widening == pytest.approx(2, rel=0.05)
