@@ -128,6 +128,11 @@ def inverse_softplus(value: Tensor) -> Tensor:
     return value + torch.log(-torch.expm1(-value))
 
 
+def _log_normal_cdf(z: Tensor) -> Tensor:
+    """Far out, torch loses the slope: in float32 soon, and in float64 where an unused component may stray."""
+    return log_ndtr(z.double().clamp_min(-1e6)).to(z)
+
+
 class LocationScale(Likelihood):
     """The first output is the location, and the scale is softplus(second output + offset).
 
@@ -167,8 +172,7 @@ class LocationScale(Likelihood):
 
     def _gaussian_nll(self, mean: Tensor, std: Tensor, y: Tensor, y_std: Tensor | None) -> Tensor:
         std = std if y_std is None else std.hypot(y_std)
-        # In float32, the slope of log Φ is lost far out.
-        return self._censored(gaussian_nll(mean, std, y), y, mean, std, lambda z: log_ndtr(z.double()).to(y))
+        return self._censored(gaussian_nll(mean, std, y), y, mean, std, _log_normal_cdf)
 
     def outputs_for(self, location: Tensor, dispersion: Tensor, gates: Sequence[Tensor] = ()) -> Tensor:
         raw = inverse_softplus((dispersion - MIN_STD).clamp_min(MIN_STD**2))

@@ -87,6 +87,14 @@ def test_a_target_at_a_bound_counts_as_any_value_beyond_it(name, tolerance):
     )
 
 
+def test_a_component_far_from_a_bound_leaves_the_gradient_finite():
+    likelihood = likelihood_for(MveConfig(likelihood="mixture"), TargetScale(support=CLOSED))
+    draws = torch.randn(2000, likelihood.width, generator=torch.Generator().manual_seed(0))
+    outputs = (1000 * draws).requires_grad_()
+    likelihood.nll(outputs, Batch(draws, torch.ones(2000))).sum().backward()
+    assert outputs.grad.isfinite().all()
+
+
 @pytest.mark.parametrize(("name", "tolerance"), [("gaussian", 1e-3), ("student_t", 0.03), ("mixture", 0.03)])
 @torch.no_grad()
 def test_an_epoch_is_chosen_by_the_crps_between_the_bounds(name, tolerance):
