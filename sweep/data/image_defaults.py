@@ -16,6 +16,7 @@ _FRAMES = 24
 _FEWEST_IN_SEQUENCE = 6
 # The correlation of the target with its last value, within the groups.
 _LEAST_PERSISTENCE = 0.7
+_SORTED = 0.9
 
 
 def _can_be_had(backbone: str) -> bool:
@@ -94,5 +95,6 @@ def _persists(rows: pd.DataFrame) -> bool:
 
 
 def _is_sorted(rows: pd.DataFrame) -> bool:
-    steps = rows.groupby("group")["y"].diff().dropna()
-    return bool((steps >= 0).all() or (steps <= 0).all())
+    """By the correlation of ranks, since names such as 2.5 and 2.25 sort only roughly."""
+    ranks = rows.groupby("group")[["time", "y"]].rank(pct=True)
+    return bool(abs(ranks["time"].corr(ranks["y"])) > _SORTED)

@@ -84,6 +84,7 @@ def test_auto_sees_no_sequence_where_there_is_none(sequences):
     unrelated = np.random.default_rng(0).normal(size=len(sequences))
     assert image_of(sequences.assign(wind=unrelated)).frames == 1
     assert image_of(sequences.assign(wind=np.sort(unrelated))).frames == 1
+    assert image_of(sequences.assign(wind=np.sort(unrelated) + 0.004 * unrelated)).frames == 1
     assert image_of(sequences.assign(wind=sequences.index // 16 % 4 + 0.5)).frames == 1
     assert image_of(sequences.assign(wind=unrelated).loc[sequences.index.repeat(8)]).frames == 1
     assert image_of(sequences, group=None).frames == 1
