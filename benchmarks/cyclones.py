@@ -57,7 +57,7 @@ def main(
     table.append({"storms": "pooled"} | _scores(pd.concat(held_out)))
     if lone_frames:
         table.append({"storms": "pooled, lone frames"} | _scores(pd.concat(alone)))
-    print(markdown(pd.DataFrame(table)))
+    print(markdown(pd.DataFrame(table, dtype=object)))
 
 
 if __name__ == "__main__":
