@@ -16,6 +16,7 @@ from search_spaces.catalog import all_methods
 
 # A mass at 0 lies on an interval's end, so there a sound interval covers more than its level.
 _WITH_ZEROS = ["hours", "rain", "visits"]
+_NEED_INPUT_STDS = ("expected_kernel_gp", "kl_kernel_gp", "gplvm")
 
 
 def _write_sample(source: Path, rows: int, destination: Path) -> None:
@@ -54,7 +55,8 @@ def main(
     """Each table gives at most `rows` training and as many test rows, and each method has `budget` on it."""
     yaml, tables = YAML(), out / "tables"
     study = yaml.load(Path(__file__).with_name("everyday.yaml"))
-    study |= {"methods": list(all_methods()), "time-budget": budget, "folds": folds, "val-fraction": 0.25}
+    methods = [name for name in all_methods() if name not in _NEED_INPUT_STDS]
+    study |= {"methods": methods, "time-budget": budget, "folds": folds, "val-fraction": 0.25}
     tables.mkdir(parents=True, exist_ok=True)
     for name in study["data"].values():
         _write_sample(folder / name, rows, tables / name)
