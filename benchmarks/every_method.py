@@ -1,12 +1,11 @@
 """One study of every method on the everyday tables: `python benchmarks/every_method.py FOLDER`.
 
-It prints the table of "Choosing a method". The same command resumes.
+It prints the table on which "Choosing a method" rests. The same command resumes.
 """
 
 from pathlib import Path
 
 import cyclopts
-import numpy as np
 import pandas as pd
 from measuring import markdown
 from ruamel.yaml import YAML
@@ -16,7 +15,6 @@ from search_spaces.catalog import all_methods
 
 # A mass at 0 lies on an interval's end, so there a sound interval covers more than its level.
 _WITH_ZEROS = ["hours", "rain", "visits"]
-_NEED_INPUT_STDS = ("expected_kernel_gp", "kl_kernel_gp", "gplvm")
 
 
 def _write_sample(source: Path, rows: int, destination: Path) -> None:
@@ -25,22 +23,25 @@ def _write_sample(source: Path, rows: int, destination: Path) -> None:
 
 
 def _by_method(results: pd.DataFrame) -> pd.DataFrame:
-    """Each CRPS is over its table's best calibrated one, in geometric mean."""
-    best = results.groupby("data")["test_crps"].transform("min")
-    ratios = np.log(results[["test_crps", "test_raw_crps"]].div(best, axis=0))
-    ratios = np.exp(ratios.groupby(results["method"]).mean())
-    without_zeros = results[~results["data"].isin(_WITH_ZEROS)].groupby("method")
-    cover = without_zeros[["test_coverage", "test_raw_coverage"]].mean()
-    totals = results.groupby("method").agg(trials=("trials", "sum"), seconds=("seconds", "sum"))
+    """Each CRPS is over its table's best calibrated one. Medians, since `meats` would rule a mean."""
+    by_table = results.groupby("data")["test_crps"]
+    best = by_table.transform("min")
+    rows = results.assign(
+        rank=by_table.rank(),
+        calibrated=results["test_crps"] / best,
+        raw=results["test_raw_crps"] / best,
+        cost=results["seconds"] / results["trials"].astype(float),
+    )
+    by_method, without_zeros = rows.groupby("method"), rows[~rows["data"].isin(_WITH_ZEROS)].groupby("method")
     table = {
-        "CRPS": ratios["test_crps"],
-        "raw CRPS": ratios["test_raw_crps"],
-        "90% cover": cover["test_coverage"].map("{:.0%}".format, na_action="ignore"),
-        "raw cover": cover["test_raw_coverage"].map("{:.0%}".format, na_action="ignore"),
-        "s a trial": (totals["seconds"] / totals["trials"]).map("{:.1f}".format),
-        "tables": results["method"].value_counts(),
+        "Mean rank": by_method["rank"].mean(),
+        "CRPS": by_method["calibrated"].median(),
+        "Raw CRPS": by_method["raw"].median(),
+        "90% cover": without_zeros["test_coverage"].mean().map("{:.0%}".format, na_action="ignore"),
+        "Raw cover": without_zeros["test_raw_coverage"].mean().map("{:.0%}".format, na_action="ignore"),
+        "Seconds a trial": by_method["cost"].median().map("{:.1f}".format),
     }
-    return pd.DataFrame(table).sort_values("CRPS").reset_index(names="method")
+    return pd.DataFrame(table).sort_values("Mean rank").reset_index(names="Method")
 
 
 def main(
@@ -55,7 +56,7 @@ def main(
     """Each table gives at most `rows` training and as many test rows, and each method has `budget` on it."""
     yaml, tables = YAML(), out / "tables"
     study = yaml.load(Path(__file__).with_name("everyday.yaml"))
-    methods = [name for name in all_methods() if name not in _NEED_INPUT_STDS]
+    methods = [name for name, entry in all_methods().items() if entry.config.input_std != "required"]
     study |= {"methods": methods, "time-budget": budget, "folds": folds, "val-fraction": 0.25}
     tables.mkdir(parents=True, exist_ok=True)
     for name in study["data"].values():
@@ -63,6 +64,7 @@ def main(
     yaml.dump(study, tables / "every-method.yaml")
     results = sweep.run_study(tables / "every-method.yaml", out=out)
     print(markdown(_by_method(results[results["status"] == "complete"])))
+    print(results["status"].value_counts().to_string())
 
 
 if __name__ == "__main__":
