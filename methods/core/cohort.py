@@ -5,6 +5,7 @@ No operation mixes two models, so one's NaN never reaches another. After a few s
 """
 
 import math
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -132,7 +133,10 @@ class Cohort:
             with template.holding(values):
                 return function(dict(zip(inputs, tensors[len(weights) + len(constants) :], strict=True)))
 
-        return torch.vmap(one, randomness=randomness)(*weights, *constants, *inputs.values())
+        with warnings.catch_warnings():
+            # An operator with no batching rule runs in a loop, which a user can do nothing about.
+            warnings.filterwarnings("ignore", "There is a performance drop")
+            return torch.vmap(one, randomness=randomness)(*weights, *constants, *inputs.values())
 
     def begin_epoch(self, epoch: int) -> None:
         self._orders = torch.cat([learner.shuffle().flatten() for learner in self.learners]).to(self._device)

@@ -74,7 +74,6 @@ class Descent(lightning.LightningModule):
             learner.method.train()
         with warnings.catch_warnings(), _signals_as_usual():
             warnings.filterwarnings("ignore", module="lightning")
-            warnings.filterwarnings("ignore", "There is a performance drop")
             epochs = max(learner.stage.epochs for learner in learners)
             trainer = lightning.Trainer(max_epochs=epochs, barebones=True, **options | lightning_options)
             trainer.fit(self, train_dataloaders=[0])
